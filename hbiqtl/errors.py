@@ -4,12 +4,22 @@ import difflib
 import os
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
 class InputError(Exception):
     """Something the user can mend. The message says what, where and how."""
+
+
+def shown(text: str) -> str:
+    """A user's text, quoted and short enough for a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def examples(names: Sequence[str], limit: int = 5) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(shown, names[:limit])) + more if names else "none"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.inputs.places import between, ranges
+from hbiqtl.genome.places import between, ranges
 
 Alleles: TypeAlias = pa.Array | pa.ChunkedArray
 

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, is_missing, is_number
+from hbiqtl.errors import InputError, examples
+from hbiqtl.inputs.fields import is_missing, is_number
 from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, START_NAMES
 from hbiqtl.inputs.tables import TableStream, stream_table
 
-LEAST_INTERVALS_A_NAME = 2
+MIN_INTERVALS_A_NAME = 2
 """Fewer on average, and the fourth column names single peaks rather than kinds of interval."""
-MOST_NAMES = 2000
-MOST_STATES = 200
+MAX_NAMES = 2000
+MAX_STATES = 200
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,18})")
 
 
@@ -36,12 +36,12 @@ def read_annotation(name: str, path: Path) -> Intervals:
     table = stream_table(path, header=None)
     bed = _read_bed(table, "name", "state", "type")
     labels = [label for label in bed.names if not is_missing(label)]
-    numbered_apart = len(bed.names) * LEAST_INTERVALS_A_NAME > len(bed.start)
+    numbered_apart = len(bed.names) * MIN_INTERVALS_A_NAME > len(bed.start)
     if len(bed.names) == 1 or _are_scores(labels) or (numbered_apart and not _few_words(labels)):
         return Intervals(bed.chrom, bed.start, bed.end, np.zeros_like(bed.group), [name])
-    if len(labels) > MOST_NAMES:
+    if len(labels) > MAX_NAMES:
         raise InputError(
-            f"{path}: its intervals have {len(labels):,} names, and the limit is {MOST_NAMES:,} "
+            f"{path}: its intervals have {len(labels):,} names, and the limit is {MAX_NAMES:,} "
             "annotations a file. Keep only the first three columns to test them as one."
         )
     names = [f"{name}:{'unnamed' if is_missing(label) else label}" for label in bed.names]
@@ -56,7 +56,7 @@ def _are_scores(labels: list[str]) -> bool:
     numbered = [(part[1], int(part[2])) for part in parts if part]
     if len(numbered) < len(labels) or len({stem for stem, _ in numbered}) > 1:
         return False
-    return max(number for _, number in numbered) > MOST_STATES
+    return max(number for _, number in numbered) > MAX_STATES
 
 
 def _few_words(labels: list[str]) -> bool:

@@ -14,11 +14,11 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs import arrow
 from hbiqtl.inputs.bisulfite_formats import Counts, CountsFile
-from hbiqtl.inputs.cells import examples, first_repeat, shown
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.inputs.fields import first_repeat
 from hbiqtl.inputs.limits import MAX_CPGS, MAX_SAMPLES, require_within
 from hbiqtl.inputs.matrix import Block, restricted, site_ids
 from hbiqtl.inputs.tables import read_table, stream_table

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.cells import examples, is_number, shown
+from hbiqtl.inputs.fields import is_number
 from hbiqtl.inputs.layout import SPACES
 from hbiqtl.inputs.streams import Piece, TableStream
 from hbiqtl.inputs.tables import stream_table

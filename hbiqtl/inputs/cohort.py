@@ -7,9 +7,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, first_repeat, shown
+from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.covariates import design_columns, incomplete_rows
+from hbiqtl.inputs.fields import first_repeat
 from hbiqtl.inputs.kinship import Kinship, read_kinship
 from hbiqtl.inputs.limits import MAX_SAMPLES, require_within
 from hbiqtl.inputs.local_covariates import LocalCovariates, LocalFile, read_local_covariates

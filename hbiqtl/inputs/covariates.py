@@ -5,8 +5,8 @@ import unicodedata
 
 import numpy as np
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, is_missing, is_number, not_a_number, parse_number, shown
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import is_missing, is_number, not_a_number, parse_number
 from hbiqtl.inputs.tables import Table
 
 _LABEL_NAME = re.compile(r"batch|plate|chip|slide|sentrix|cent(er|re)|site", re.IGNORECASE)

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import first_repeat, shown
+from hbiqtl.errors import InputError, shown
+from hbiqtl.inputs.fields import first_repeat
 from hbiqtl.inputs.layout import records, split
 
 # Enrichr writes a weight after each gene.

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from scipy import special
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.places import RunVariants
+from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.summary_statistics import VARIANT_ROLES, Columns
 from hbiqtl.inputs.tables import stream_table
 from hbiqtl.inputs.variant_matcher import Matcher

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.cells import examples, shown
 from hbiqtl.inputs.samples import SampleNames
 from hbiqtl.inputs.tables import TableStream, stream_table
 
@@ -21,7 +20,7 @@ _FIRST, _SECOND = (
     [f"{stem}{n}" for stem in ("iid", "id", "sample", "sample_", "id_")] for n in (1, 2)
 )
 _TO_RELATIONSHIP = {"kinship": 2.0, "kin": 2.0, "relationship": 1.0, "pi_hat": 1.0}
-_LARGEST_RELATIONSHIP = 1.5
+_MAX_RELATIONSHIP = 1.5
 
 
 class Kinship(NamedTuple):
@@ -49,7 +48,7 @@ def read_kinship(
     if not names.count(ids) and (not ids or not set(ids).isdisjoint(genotyped)):
         # The IDs are of the right kind, but none of these relatives has methylation.
         return Kinship(pairs.first[:0], pairs.second[:0], pairs.relationship[:0])
-    if len(pairs.relationship) and (top := pairs.relationship.max()) > _LARGEST_RELATIONSHIP:
+    if len(pairs.relationship) and (top := pairs.relationship.max()) > _MAX_RELATIONSHIP:
         raise InputError(
             f"{path}: implies a relationship of {top:.3g}, but identical twins have 1 "
             "(kinship 0.5). If the values are relationships, name their column so."

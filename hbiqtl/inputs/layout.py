@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, shown
 from hbiqtl.inputs import text
-from hbiqtl.inputs.cells import is_missing, is_number, shown
+from hbiqtl.inputs.fields import is_missing, is_number
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, only_words, shown
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.genome.contigs import contig_key
+from hbiqtl.inputs.fields import only_words
 from hbiqtl.inputs.matrix import sample_columns
 from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, START_NAMES
 from hbiqtl.inputs.samples import SampleNames

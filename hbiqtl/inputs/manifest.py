@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import MISSING_WORDS, examples
+from hbiqtl.errors import InputError, examples
+from hbiqtl.inputs.fields import MISSING_WORDS
 from hbiqtl.inputs.positions import site_columns
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
 from hbiqtl.inputs.tables import stream_table

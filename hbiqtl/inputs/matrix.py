@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.cells import column_key, examples, first_repeat, only_words, shown
+from hbiqtl.inputs.fields import column_key, first_repeat, only_words
 from hbiqtl.inputs.limits import MAX_CPGS, MAX_SAMPLES, require_within
 from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, START_NAMES, site_columns
 from hbiqtl.inputs.probes import base_ids

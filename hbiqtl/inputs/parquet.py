@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, shown
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.cells import not_a_number, parse_number, shown
+from hbiqtl.inputs.fields import not_a_number, parse_number
 from hbiqtl.inputs.streams import Piece, TableStream
 
 _BATCH_CELLS = 1 << 21

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.cells import column_key, examples, is_missing, is_number, shown
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.inputs.fields import column_key, is_missing, is_number
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
 from hbiqtl.inputs.tables import TableStream, stream_table
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import column_key, examples, first_repeat, shown
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import column_key, first_repeat
 from hbiqtl.inputs.tables import stream_table
 
 _LABELS = {

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import column_key, examples, only_words, shown
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import column_key, only_words
 from hbiqtl.inputs.limits import MAX_CELL_TYPES, require_within
 from hbiqtl.inputs.tables import Table
 

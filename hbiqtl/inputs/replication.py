@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import column_key, examples, shown
-from hbiqtl.inputs.places import RunVariants
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.genome.places import RunVariants
+from hbiqtl.inputs.fields import column_key
 from hbiqtl.inputs.probes import ProbeIndex
 from hbiqtl.inputs.summary_statistics import VARIANT_ROLES, Columns
 from hbiqtl.inputs.tables import stream_table

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, first_repeat, is_missing, shown
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import first_repeat, is_missing
 from hbiqtl.inputs.tables import Table, read_table
 
 log = logging.getLogger(__name__)

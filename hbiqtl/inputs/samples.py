@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import column_key, examples, first_repeat, is_missing, is_number, shown
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import column_key, first_repeat, is_missing, is_number
 from hbiqtl.inputs.tables import Table, are_row_numbers, read_table, stream_table
 
 Side = Literal["array", "donor"]

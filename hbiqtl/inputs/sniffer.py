@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import THOUSANDS, is_missing, is_number, only_words, shown
+from hbiqtl.errors import InputError, shown
+from hbiqtl.inputs.fields import THOUSANDS, is_missing, is_number, only_words
 from hbiqtl.inputs.layout import SPACES, Layout, Line, ends_table, is_filler, records, split
 
-_HEAD_LINES, _LEAST_HEAD_LINES, _HEAD_BYTES = 200, 12, 1 << 18
+_HEAD_LINES, _MIN_HEAD_LINES, _HEAD_BYTES = 200, 12, 1 << 18
 # Illumina's manifests and sample sheets, and GEO's files, mark where their table lies.
 _BEGIN = re.compile(r'"?(\[assay\]|\[data\]|!\w+_table_begin)', re.IGNORECASE)
 _PREAMBLE = re.compile(r'"?[!^][A-Za-z]|"?##|sep=.\s*$')
@@ -51,7 +51,7 @@ def _head(path: Path) -> tuple[list[Line], Line | None, bool]:
         else:
             lines.append((number, line))
             size += len(line)
-        if len(lines) >= _HEAD_LINES or (len(lines) >= _LEAST_HEAD_LINES and size > _HEAD_BYTES):
+        if len(lines) >= _HEAD_LINES or (len(lines) >= _MIN_HEAD_LINES and size > _HEAD_BYTES):
             break
     return lines, comment, needs_end
 

@@ -11,9 +11,9 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, shown
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.cells import find_column, not_a_number, parse_number, shown
+from hbiqtl.inputs.fields import find_column, not_a_number, parse_number
 from hbiqtl.inputs.layout import Layout, ends_table, records
 from hbiqtl.inputs.text import estimated_lines, line_chunks
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import column_key, examples, is_missing, shown
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import column_key, is_missing
 from hbiqtl.inputs.positions import CHROM_NAMES
 from hbiqtl.inputs.tables import TableStream
 

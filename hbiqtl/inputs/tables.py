@@ -5,15 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import (
-    column_key,
-    examples,
-    find_column,
-    not_a_number,
-    parse_number,
-    shown,
-)
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import column_key, find_column, not_a_number, parse_number
 from hbiqtl.inputs.sniffer import EmptyTable, sniff
 from hbiqtl.inputs.streams import TableStream, TextStream
 from hbiqtl.inputs.text import first_bytes

@@ -3,8 +3,8 @@
 import dataclasses
 from pathlib import Path
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, is_missing, shown
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import is_missing
 from hbiqtl.inputs.gwas import ROLES, Trait
 from hbiqtl.inputs.tables import read_table
 from hbiqtl.settings.downstream import Coloc

@@ -7,7 +7,7 @@ import numpy as np
 
 from hbiqtl.errors import InputError
 
-LARGEST_M = 20
+MAX_M = 20
 SCALE_NAMES = {"beta": "beta values", "m": "M-values", "as-is": "values taken as they are"}
 
 
@@ -24,8 +24,8 @@ class ValueRange:
         self.count += values.size - int(n_missing.sum())
         if (low < 0).any() or (high > 1).any():
             self.outside_unit += int(np.count_nonzero((values < 0) | (values > 1)))
-        if (low < -LARGEST_M).any() or (high > LARGEST_M).any():
-            self.beyond_m += int(np.count_nonzero(np.abs(values) > LARGEST_M))
+        if (low < -MAX_M).any() or (high > MAX_M).any():
+            self.beyond_m += int(np.count_nonzero(np.abs(values) > MAX_M))
         return low, high, n_missing
 
     def scale(self, path: Path, requested: str) -> str:
@@ -37,7 +37,7 @@ class ValueRange:
         if self.beyond_m > 0.01 * self.count:
             raise InputError(
                 f"{path}: {self.beyond_m / self.count:.0%} of the values lie beyond "
-                f"+/-{LARGEST_M}, so they are neither beta values nor M-values. Divide "
+                f"+/-{MAX_M}, so they are neither beta values nor M-values. Divide "
                 "percentages by 100, or use --scale as-is for another phenotype."
             )
         if self.outside_unit < 0.05 * self.count:

@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples
+from hbiqtl.genome.places import RunVariants, between, ranges
 from hbiqtl.inputs.alleles import match_variants
-from hbiqtl.inputs.cells import examples
-from hbiqtl.inputs.places import RunVariants, between, ranges
 
-LEAST_OVERLAP = 0.05
+MIN_OVERLAP = 0.05
 _BIN_BITS = 16
 _STRAY_STRANDS = 0.01
 """Up to this share of matches on the other strand is taken for slips in a forward-strand file."""
@@ -107,7 +106,7 @@ class Matcher:
         """How many variants could have matched: stretch by stretch, the fewer of the two sides'."""
         return int(np.minimum(self._ours, self._theirs).sum())
 
-    def require_overlap(self, least: float = LEAST_OVERLAP) -> None:
+    def require_overlap(self, least: float = MIN_OVERLAP) -> None:
         matched, counts = np.count_nonzero(self._matched), self.counts
         if matched >= max(1, least * self.comparable()):
             return

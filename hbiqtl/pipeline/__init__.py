@@ -8,10 +8,10 @@ from pathlib import Path
 from hbiqtl.errors import InputError
 from hbiqtl.pipeline.config import FROM_FIT, Step, read_steps, within
 from hbiqtl.pipeline.currency import is_current, stamping, wrote_target
+from hbiqtl.result import text_table
 from hbiqtl.settings.commands import module_name
 from hbiqtl.settings.common import OnCalls
 from hbiqtl.settings.pipeline import Run
-from hbiqtl.stages.engine.summary import text_table
 from hbiqtl.store.folder import Folder
 
 log = logging.getLogger(__name__)

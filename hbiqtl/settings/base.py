@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from hbiqtl.errors import InputError
 
-LARGEST_INTEGER = 10**15
+MAX_INTEGER = 10**15
 """Sums of settings and positions then fit in 64 bits."""
 
 
@@ -141,7 +141,7 @@ def _split_annotation(annotation: Any) -> tuple[Literal["one", "many", "named"],
 def _check_item(spec: Spec, item: Any) -> None:
     low, high = spec.details.minimum, spec.details.maximum
     if high is None and spec.item_type is int:
-        high = LARGEST_INTEGER
+        high = MAX_INTEGER
     if spec.choices and item not in spec.choices:
         raise InputError(f"{spec.option} is {item!r}; choose from {', '.join(spec.choices)}.")
     # Written as negations so that NaN fails.

@@ -10,7 +10,7 @@ from hbiqtl.settings.common import MovedInputs, OnCalls
 
 FORMATS = (".png", ".svg", ".pdf")
 SIGNAL_FIGURES = ("effects", "locus", "genotype")
-MOST_SIGNALS = 50
+MAX_SIGNALS = 50
 FLANK = 250_000
 
 
@@ -41,7 +41,7 @@ class Report(_OnResults):
     signals: int = setting(
         4,
         minimum=0,
-        maximum=MOST_SIGNALS,
+        maximum=MAX_SIGNALS,
         help="Signals to draw in detail, unless --cpg names them.",
     )
     cpg: tuple[str, ...] = setting((), metavar="ID", help="Draw this CpG in detail. Repeats.")
@@ -51,8 +51,8 @@ class Report(_OnResults):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.cpg_ids()) > MOST_SIGNALS:
-            raise InputError(f"--cpg names over {MOST_SIGNALS} CpGs; draw more with `hbiqtl plot`.")
+        if len(self.cpg_ids()) > MAX_SIGNALS:
+            raise InputError(f"--cpg names over {MAX_SIGNALS} CpGs; draw more with `hbiqtl plot`.")
 
     def cpg_ids(self) -> list[str]:
         return list(dict.fromkeys(name for item in self.cpg for name in item.split(",") if name))

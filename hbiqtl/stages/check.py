@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hbiqtl.inputs.cells import examples
+from hbiqtl.dataset.cpgs import Cpgs
+from hbiqtl.dataset.inspection import Inspection, inspect_inputs
+from hbiqtl.dataset.methylation import Survey, survey
+from hbiqtl.dataset.selection import Selection, select_cpgs
+from hbiqtl.errors import examples
 from hbiqtl.inputs.genotypes import Genotypes, open_genotypes
 from hbiqtl.inputs.matrix import Block
 from hbiqtl.inputs.value_range import SCALE_NAMES
+from hbiqtl.parallel.tasks import worker_count
+from hbiqtl.result import text_table
+from hbiqtl.scan import costs
+from hbiqtl.scan.plan import Chunk, plan_chunks, worker_bytes
 from hbiqtl.settings.scan import Check
-from hbiqtl.stages.engine import costs
-from hbiqtl.stages.engine.cpgs import Cpgs
-from hbiqtl.stages.engine.inspection import Inspection, inspect_inputs
-from hbiqtl.stages.engine.plan import Chunk, plan_chunks, worker_bytes
-from hbiqtl.stages.engine.pool import worker_count
-from hbiqtl.stages.engine.selection import Selection, select_cpgs
-from hbiqtl.stages.engine.summary import text_table
-from hbiqtl.store.methylation import Survey, survey
 
 VALUES_READ = 50_000_000
 VARIANTS_READ = 1_000

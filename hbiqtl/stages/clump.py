@@ -1,13 +1,13 @@
 """`hbiqtl clump`: each CpG's independent signals."""
 
+from hbiqtl.result import text_table
+from hbiqtl.scan.clumps import make_clumps
+from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.downstream import Clump
-from hbiqtl.stages.engine.clumps import make_clumps
-from hbiqtl.stages.engine.revisit import Visit
-from hbiqtl.stages.engine.summary import text_table
 
 
 def run(settings: Clump) -> str:
-    notes = make_clumps(Visit.of(settings.run, settings), settings)
+    notes = make_clumps(FinishedRun.of(settings.run, settings), settings)
     rows = [
         [name, *(notes[unit][name] for unit in ("cpgs", "pairs", "clumps"))]
         for name in notes["cpgs"]

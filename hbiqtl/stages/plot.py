@@ -6,25 +6,24 @@ from collections.abc import Callable
 
 from matplotlib.figure import Figure
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, shown
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.report.figures import signal_figures
+from hbiqtl.report.figures.catalog import figures_of, open_results
+from hbiqtl.report.figures.gwas import Track, gwas_tracks
+from hbiqtl.report.figures.run_results import RunResults
+from hbiqtl.report.figures.signals import RawInputs, Signal, featured, find_signals
+from hbiqtl.report.figures.style import NothingToDrawError, render
 from hbiqtl.settings.report import SIGNAL_FIGURES, Plot
-from hbiqtl.stages.figures import signal_figures
-from hbiqtl.stages.figures.catalog import figures_of, open_results
-from hbiqtl.stages.figures.gwas import Track, gwas_tracks
-from hbiqtl.stages.figures.run_results import RunResults
-from hbiqtl.stages.figures.signals import RawInputs, Signal, featured, find_signals
-from hbiqtl.stages.figures.style import NothingToDrawError, render
 from hbiqtl.store.atomic import atomic_path
 from hbiqtl.store.outputs import require_free
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 
 log = logging.getLogger(__name__)
 
 
 def run(settings: Plot) -> str:
     results = open_results(settings.run, settings.calls)
-    require_free(settings.out, Run(settings.run), settings.moved, settings.overwrite)
+    require_free(settings.out, RunFolder(settings.run), settings.moved, settings.overwrite)
     figures = figures_of(results)
     try:
         if settings.figure in figures:

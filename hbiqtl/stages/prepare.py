@@ -1,13 +1,13 @@
 """`hbiqtl prepare`: fill the cache."""
 
+from hbiqtl.scan.preparation import fill_cache, open_dataset
 from hbiqtl.settings.scan import Prepare
-from hbiqtl.stages.engine.preparation import fill_cache, open_study
 
 
 def run(settings: Prepare) -> str:
-    study = open_study(settings)
-    fill_cache(study)
+    dataset = open_dataset(settings)
+    fill_cache(dataset)
     return (
-        f"Prepared {len(study.planned):,} CpGs of {len(study.cohort.samples):,} samples in "
-        f"{study.cache.path}. Up to {len(study.chunks):,} shards can share the scan."
+        f"Prepared {len(dataset.planned):,} CpGs of {len(dataset.cohort.samples):,} samples in "
+        f"{dataset.cache.path}. Up to {len(dataset.chunks):,} shards can share the scan."
     )

@@ -6,16 +6,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples
+from hbiqtl.dataset.beta_matrix import read_beta
+from hbiqtl.errors import InputError, examples
 from hbiqtl.inputs.matrix import open_matrix
 from hbiqtl.inputs.probes import base_ids
-from hbiqtl.models.deconvolution import LEAST_SEPARATION, Mixtures, project, singular_values
+from hbiqtl.models.cohort.deconvolution import MIN_SEPARATION, Mixtures, project, singular_values
+from hbiqtl.parallel.tasks import worker_count
+from hbiqtl.result import text_table
 from hbiqtl.settings.common import Resources
 from hbiqtl.settings.markers import Proportions
-from hbiqtl.stages.engine.beta_matrix import read_beta
-from hbiqtl.stages.engine.pool import worker_count
-from hbiqtl.stages.engine.summary import text_table
 from hbiqtl.store.markers import fit_errors_path, require_replaceable, write_proportions
 
 log = logging.getLogger(__name__)
@@ -83,7 +82,7 @@ def _read_reference(path: Path) -> tuple[pa.Array, list[str], np.ndarray]:
     complete = ~np.isnan(profiles).any(axis=1)
     if not complete.all():
         log.warning("%s: %d CpGs lack a cell type and are not used.", path, (~complete).sum())
-    if singular_values(profiles[complete])[0] < LEAST_SEPARATION:
+    if singular_values(profiles[complete])[0] < MIN_SEPARATION:
         raise InputError(
             f"{path}: its {complete.sum():,} complete CpGs do not tell "
             f"{examples(matrix.samples, 12)} apart. Merge the types that are alike, or add CpGs."

@@ -4,11 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from hbiqtl.errors import InputError
-from hbiqtl.store.run import TABLES, Run, relocate
+from hbiqtl.store.run import TABLES, RunFolder, relocate
 
 
 def require_free(
-    path: Path, folder: Run, moved: Mapping[str, Path], overwrite: bool, read: Iterable[Path] = ()
+    path: Path,
+    folder: RunFolder,
+    moved: Mapping[str, Path],
+    overwrite: bool,
+    read: Iterable[Path] = (),
 ) -> None:
     """Refuse a name that is taken, and whatever `overwrite` says, one that results depend on.
 
@@ -25,7 +29,7 @@ def require_free(
         raise InputError(f"{path}: exists. Choose another --out, or give --overwrite.")
 
 
-def _depended_on(folder: Run, moved: dict[str, Path]) -> Iterator[Path]:
+def _depended_on(folder: RunFolder, moved: dict[str, Path]) -> Iterator[Path]:
     """Files, and folders that count with all that they hold."""
     yield from _stored(folder)
     scan = folder.stored_scan()
@@ -33,10 +37,10 @@ def _depended_on(folder: Run, moved: dict[str, Path]) -> Iterator[Path]:
     for record in [*map(folder.require, folder.identities()), *([scan] if scan else [])]:
         for one in (Path(one["path"]) for group in record["inputs"].values() for one in group):
             for path in (one, relocate(one, moved, origin, folder.path)):
-                yield from _stored(Run(path)) if path.is_dir() else [path]
+                yield from _stored(RunFolder(path)) if path.is_dir() else [path]
 
 
-def _stored(folder: Run) -> list[Path]:
+def _stored(folder: RunFolder) -> list[Path]:
     """What hbiqtl keeps in a folder. The rest of it is the user's."""
     names = ["run.json", "chunks", "qc", *TABLES] if folder.stored_scan() else []
     names += [name for stage in folder.identities() for name in folder.require(stage)["files"]]

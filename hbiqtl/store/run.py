@@ -18,7 +18,7 @@ UNTESTED = "cpg_stats/untested.parquet"
 SAMPLE_SCORES = "qc/samples.parquet"
 
 
-class Run(Folder):
+class RunFolder(Folder):
     """`scan` is run.json. A chunk is done when its receipt says so and its parts are in place."""
 
     @functools.cached_property

@@ -12,14 +12,14 @@ import sys
 import time
 from pathlib import Path
 
-from hbiqtl.stages.engine.costs import duration, size_text
-from hbiqtl.stages.engine.plan import GREATEST_COST
-from hbiqtl.store.run import Run
+from hbiqtl.scan.costs import duration, size_text
+from hbiqtl.scan.plan import MAX_COST
+from hbiqtl.store.run import RunFolder
 from scripts.benchmarks.timing import HBIQTL, Timing, measure
 
 ARRAY_CPGS, SEQUENCED_CPGS, VARIANTS, PAIRS = 852_073, 28_000_000, 4_600_000, 1_384_706_562
 # A stretch of a genome must be cut as the whole would be, or its chunks would be too small.
-FULL_CHUNKS = ("--chunk-pairs", GREATEST_COST)
+FULL_CHUNKS = ("--chunk-pairs", MAX_COST)
 STRETCHES = {431: 40_000, 3_000: 12_000, 10_000: 8_000, 30_000: 2_000}
 """CpGs to simulate for each number of people."""
 SHARD_CORES, SHARD_SECONDS = 8, 3600
@@ -91,7 +91,7 @@ def sizing(options: argparse.Namespace) -> None:
         start = measure([*HBIQTL, "prepare", *arguments]).cpu
         fit = measure([*HBIQTL, "fit", *arguments])
         call = measure([*HBIQTL, "call", data / "run", "--jobs", 1])
-        pairs, kept = (Run(data / "run").scan["counts"][name] for name in ("pairs", "kept"))
+        pairs, kept = (RunFolder(data / "run").scan["counts"][name] for name in ("pairs", "kept"))
         # `call` sees no people, and only the first stretch is long enough to time it on.
         call_per_kept = call_per_kept or (call.cpu - start) / kept
         peaks = [size_text(timing.peak_mb * 2**20) for timing in (first, fit)]

@@ -15,9 +15,9 @@ import cyvcf2
 import numpy as np
 import pandas as pd
 
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.manifest import read_manifest
-from hbiqtl.models.clump import unit_dosages
+from hbiqtl.models.downstream.clump import unit_dosages
 from hbiqtl.models.scale import beta_values
 from hbiqtl.settings.downstream import Coloc, Enrich
 from hbiqtl.settings.scan import Call, Fit

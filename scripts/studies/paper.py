@@ -16,17 +16,18 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 from threadpoolctl import threadpool_limits
 
-from hbiqtl.models import attribution, emiwls
-from hbiqtl.models.association import associate
-from hbiqtl.models.design import make_design
-from hbiqtl.models.dosages import make_dosages
-from hbiqtl.models.least_squares import least_squares
-from hbiqtl.models.multiple_testing import bh_q_values
+from hbiqtl.models.attribution import mixture as attribution
 from hbiqtl.models.priors.adjustment import Adjustment, prior_moments
 from hbiqtl.models.priors.correlation import prior_correlations
 from hbiqtl.models.priors.likelihood import estimate_platform
 from hbiqtl.models.priors.regression import SortedType, donor_design
-from hbiqtl.models.responses import make_responses
+from hbiqtl.models.scan import emiwls
+from hbiqtl.models.scan.association import associate
+from hbiqtl.models.scan.design import make_design
+from hbiqtl.models.scan.dosages import make_dosages
+from hbiqtl.models.scan.least_squares import least_squares
+from hbiqtl.models.scan.multiple_testing import bh_q_values
+from hbiqtl.models.scan.responses import make_responses
 
 PEOPLE, SORTED_SHARE = 15_918, 0.05
 DIRICHLET = (5.30, 1.27, 1.62)

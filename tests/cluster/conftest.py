@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from hbiqtl.store.run import TABLES, Run
+from hbiqtl.store.run import TABLES, RunFolder
 from tests.jobs import launcher
 from tests.support import hbiqtl
 
@@ -33,7 +33,7 @@ class Cohort:
             ours, whole = (pd.read_parquet(folder / name) for folder in (run, self.whole))
             assert len(whole)
             pd.testing.assert_frame_equal(ours, whole, check_exact=True)
-        assert Run(run).scan["counts"] == Run(self.whole).scan["counts"]
+        assert RunFolder(run).scan["counts"] == RunFolder(self.whole).scan["counts"]
         assert not list(run.rglob(".partial*"))
 
 
@@ -45,7 +45,7 @@ def cohort(tmp_path_factory):
     hbiqtl("simulate", "--out", made.data, *size, "--sorted-donors", 0, "--no-extras", "--jobs", 1)
     hbiqtl(*made.fit(made.whole, "--jobs", 1))
     hbiqtl("call", made.whole, "--jobs", 1)
-    assert Run(made.whole).n_chunks >= 14
+    assert RunFolder(made.whole).n_chunks >= 14
     return made
 
 

@@ -9,8 +9,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from hbiqtl.errors import InputError
+from hbiqtl.parallel.tasks import run_tasks
 from hbiqtl.settings.common import Resources
-from hbiqtl.stages.engine.pool import run_tasks
 
 OPEN_FILES = []
 

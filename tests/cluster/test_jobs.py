@@ -11,7 +11,7 @@ import time
 import pandas as pd
 import pytest
 
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from tests.jobs import wait_for
 from tests.support import hbiqtl, refusal
 
@@ -46,7 +46,7 @@ def test_shards_that_all_overwrite_replace_a_scan_once(cohort, start, tmp_path):
 
 def test_twenty_kills_lose_and_repeat_no_pair(cohort, start, tmp_path):
     run, chance = tmp_path / "run", random.Random(6)
-    n_chunks = Run(cohort.whole).n_chunks
+    n_chunks = RunFolder(cohort.whole).n_chunks
     kills, progress = 0, set()
     while kills < 20 or len(progress) < 5:
         assert kills < 100, "the kills all land at the same few moments"
@@ -61,7 +61,7 @@ def test_twenty_kills_lose_and_repeat_no_pair(cohort, start, tmp_path):
         assert job.wait() in (0, -signal.SIGKILL), job.output()
         kills += job.wait() != 0
         progress.add(done(run))
-        if not Run(run).record("fit"):
+        if not RunFolder(run).record("fit"):
             assert re.search("incomplete|no run.json", refusal("call", run))
         if done(run) == n_chunks:
             # With no chunk left to wait for, every later kill would land before the totals.
@@ -93,7 +93,7 @@ def test_a_stopped_scan_leaves_no_worker_and_resumes(cohort, start, tmp_path, ho
     job = start("command", *cohort.fit(run, "--jobs", 2))
     wait_for(lambda: done(run) >= 1)
     # While the lock is ours the workers cannot finish, however slow this process is.
-    with Run(run).lock():
+    with RunFolder(run).lock():
         assert len(job.members()) == 3
         stop(job)
         assert job.wait() == status, job.output()
@@ -126,7 +126,7 @@ def test_a_full_disk_is_one_error_and_the_scan_resumes(cohort, start, tmp_path):
     hbiqtl(*cohort.fit(run, "--jobs", 1))
     hbiqtl("call", run)
     fail(run, "call", run, "--fdr", 0.04)
-    assert Run(run).require("call")["settings"]["fdr"] == 0.05
+    assert RunFolder(run).require("call")["settings"]["fdr"] == 0.05
     cohort.assert_same_tables(run)
 
 
@@ -154,11 +154,11 @@ def scan_on_one_dask_worker(cohort, start, run, address):
 def test_dask_survives_the_death_of_a_worker(cohort, start, scheduler, tmp_path):
     run, (_, address) = tmp_path / "run", scheduler()
     worker, job = scan_on_one_dask_worker(cohort, start, run, address)
-    with Run(run).lock():
+    with RunFolder(run).lock():
         wait_for(lambda: list(run.glob("pairs/.partial*")))
         worker.kill()
     time.sleep(0.5)
-    assert job.process.is_alive() and Run(run).missing_chunks()
+    assert job.process.is_alive() and RunFolder(run).missing_chunks()
     for threads in (1, 2):
         start("dask_worker", address, threads)
     assert job.wait() == 0, job.output()
@@ -172,7 +172,7 @@ def test_dask_survives_the_death_of_a_worker(cohort, start, scheduler, tmp_path)
 def test_a_task_that_dask_gives_up_is_one_error(cohort, start, scheduler, tmp_path):
     run, (_, address) = tmp_path / "run", scheduler(allowed_failures=0)
     worker, job = scan_on_one_dask_worker(cohort, start, run, address)
-    with Run(run).lock():
+    with RunFolder(run).lock():
         wait_for(lambda: list(run.glob("pairs/.partial*")))
         worker.kill()
     assert job.wait() == 1
@@ -182,13 +182,13 @@ def test_a_task_that_dask_gives_up_is_one_error(cohort, start, scheduler, tmp_pa
 
 def test_an_unfit_worker_or_a_lost_scheduler_is_one_error(cohort, start, scheduler, tmp_path):
     run, (server, address) = tmp_path / "run", scheduler()
-    unfit = start("dask_worker", address, 1, ["hbiqtl.stages.engine.remote"])
+    unfit = start("dask_worker", address, 1, ["hbiqtl.parallel.cluster"])
     job = start("command", *cohort.fit(run, "--scheduler", address))
     assert job.wait() == 1
     assert "a Dask worker cannot import hbiqtl" in job.output().splitlines()[-1]
     unfit.kill()
     _, job = scan_on_one_dask_worker(cohort, start, run, address)
-    with Run(run).lock():
+    with RunFolder(run).lock():
         server.kill()
         assert job.wait() == 1
     assert "the Dask scheduler has gone" in job.output().splitlines()[-1]

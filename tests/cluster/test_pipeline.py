@@ -8,7 +8,7 @@ import pytest
 
 from hbiqtl.pipeline.config import TABLES, read_steps
 from hbiqtl.settings.pipeline import STEPS
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from tests.support import hbiqtl, program, refusal
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -50,7 +50,7 @@ def test_the_demo_runs_every_step_and_then_none(tmp_path):
     (tmp_path / "a/configs/demo.toml").write_text(text)
     assert ran(tmp_path / "a/configs/demo.toml") == [*TABLES, "report"]
     demo = (tmp_path / "a").rename(tmp_path / "b") / "demo"
-    scan = Run(demo / "run").scan
+    scan = RunFolder(demo / "run").scan
     assert scan["priors"] and scan["settings"]["proportions"].endswith("demo/proportions.tsv")
     assert (demo / "run/report.html").exists() and (demo / "markers/report.html").exists()
     assert ran(tmp_path / "b/configs/demo.toml") == []

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from hbiqtl.errors import InputError
+from hbiqtl.parallel import progress, resources
+from hbiqtl.parallel.tasks import run_tasks, worker_count
 from hbiqtl.settings.common import Resources
-from hbiqtl.stages.engine import progress, resources
-from hbiqtl.stages.engine.pool import run_tasks, worker_count
 from tests.cluster import tasks
 
 GB = 2**30
@@ -116,7 +116,7 @@ def test_a_long_job_logs_a_line_for_each_tenth(monkeypatch, caplog):
 def test_a_terminal_gets_a_bar():
     script = (
         "import logging; logging.basicConfig(level='INFO')\n"
-        "from hbiqtl.stages.engine.progress import with_progress\n"
+        "from hbiqtl.parallel.progress import with_progress\n"
         "list(with_progress(iter('abc'), 3, '[red]Scan'))"
     )
     screen, terminal = pty.openpty()

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from hbiqtl.errors import InputError
-from hbiqtl.stages.engine.completion import array_ranges
-from hbiqtl.store.run import Run
+from hbiqtl.scan.completion import array_ranges
+from hbiqtl.store.run import RunFolder
 from tests.crashes import crash_states
 from tests.support import hbiqtl, refusal
 
@@ -77,8 +77,8 @@ def test_overwrite_removes_our_files_and_no_others(cohort, run):
     hbiqtl(*cohort.fit(run, "--window", 1000, "--overwrite", "--jobs", 1))
     assert all(path.read_text() == "{}" for path in theirs)
     assert not list(run.glob("*.parquet"))
-    assert Run(run).identities().keys() == {"fit"}
-    assert sorted(run.glob("variants/*")) == Run(run).parts("variants")
+    assert RunFolder(run).identities().keys() == {"fit"}
+    assert sorted(run.glob("variants/*")) == RunFolder(run).parts("variants")
 
 
 def test_no_kill_of_an_overwrite_lets_calls_outlive_their_scan(cohort, tmp_path):
@@ -86,11 +86,11 @@ def test_no_kill_of_an_overwrite_lets_calls_outlive_their_scan(cohort, tmp_path)
     run, few = tmp_path / "run", ("--cpg", cpg, "--jobs", 1)
     hbiqtl(*cohort.fit(run, *few))
     hbiqtl("call", run)
-    old = Run(run).scan["id"]
+    old = RunFolder(run).scan["id"]
     with crash_states(run, tmp_path / "states") as states:
         hbiqtl(*cohort.fit(run, *few, "--window", 1000, "--overwrite"))
     assert len(states) > 20
-    for state in map(Run, states):
+    for state in map(RunFolder, states):
         if state.record("fit") or state.record("call") or list(state.path.glob("*.parquet")):
             assert not state.missing_chunks()
         if list(state.path.glob("*.parquet")):
@@ -103,11 +103,11 @@ def test_calls_do_not_outlive_a_scan_that_was_deleted_by_hand(cohort, run):
         shutil.rmtree(run / name)
     hbiqtl(*cohort.fit(run, "--window", 1000, "--jobs", 1))
     assert not list(run.glob("*.parquet"))
-    assert Run(run).require("fit")["notes"]["counts"] == Run(run).scan["counts"]
+    assert RunFolder(run).require("fit")["notes"]["counts"] == RunFolder(run).scan["counts"]
 
 
 def test_a_job_of_a_replaced_scan_publishes_nothing(cohort, run):
-    stale = Run(run)
+    stale = RunFolder(run)
     assert stale.scan
     hbiqtl(*cohort.fit(run, "--window", 1000, "--overwrite", "--jobs", 1))
     before = contents(run)
@@ -118,10 +118,10 @@ def test_a_job_of_a_replaced_scan_publishes_nothing(cohort, run):
 
 
 def test_lost_and_cut_parts_are_scanned_again(cohort, run):
-    Run(run).part("pairs", 1).unlink()
-    Run(run).part("variants", 2).write_bytes(b"PAR1")
+    RunFolder(run).part("pairs", 1).unlink()
+    RunFolder(run).part("variants", 2).write_bytes(b"PAR1")
     (run / "chunks/part-000003.json").write_text("")
-    assert Run(run).missing_chunks() == [1, 2, 3]
+    assert RunFolder(run).missing_chunks() == [1, 2, 3]
     assert "Run the same `fit` command again" in refusal("call", run)
     hbiqtl(*cohort.fit(run, "--jobs", 1))
     cohort.assert_same_tables(run)

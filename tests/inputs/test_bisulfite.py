@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from hbiqtl.errors import InputError
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs import bisulfite, text
 from hbiqtl.inputs.bisulfite import is_sheet, open_bisulfite, read_sheet
-from hbiqtl.inputs.contigs import contig_key
 from tests.inputs.saved_forms import saved
 from tests.support import shared
 

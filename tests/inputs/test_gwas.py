@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from hbiqtl.errors import InputError
+from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.gwas import Trait, align, check_start
-from hbiqtl.inputs.places import RunVariants
 from tests.support import shared
 
 

@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hbiqtl.errors import InputError
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs import text
-from hbiqtl.inputs.cells import parse_number
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.inputs.fields import parse_number
 from hbiqtl.inputs.tables import read_ids, read_table, stream_table
 from tests.inputs.saved_forms import FORMS, joined, saved
 from tests.support import SHARED, shared
@@ -260,7 +260,10 @@ def test_readers_do_not_import_pandas(file, tmp_path):
     paths = [file(joined(rows)), saved(tmp_path / "m.parquet", FORMS["parquet"](rows))]
     code = """
 import pathlib, sys
-from hbiqtl.inputs import bisulfite, cohort, matrix, positions
+from hbiqtl.inputs import bisulfite
+from hbiqtl.inputs import cohort
+from hbiqtl.inputs import matrix
+from hbiqtl.inputs import positions
 for path in map(pathlib.Path, sys.argv[1:]):
     for block in matrix.open_matrix(path).blocks(only=["cg1", "cg2"]):
         positions.read_positions(path).locate(block.ids)

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from hbiqtl.models import attribution
-from hbiqtl.models.multiple_testing import bh_q_values, pair_level
+from hbiqtl.models.attribution import mixture as attribution
+from hbiqtl.models.scan.multiple_testing import bh_q_values, pair_level
 from tests.reference import attribution as reference
 
 

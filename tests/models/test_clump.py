@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hbiqtl.models.clump import clump, unit_dosages
+from hbiqtl.models.downstream.clump import clump, unit_dosages
 from tests.reference import downstream as reference
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from hbiqtl.models import coloc
+from hbiqtl.models.downstream import coloc
 from tests.reference import downstream as reference
 
 

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 from numpy.testing import assert_allclose
 
-from hbiqtl.models.deconvolution import choose_panel, project, singular_values
+from hbiqtl.models.cohort.deconvolution import choose_panel, project, singular_values
 
 
 def best_on_any_face(y, x):

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from hbiqtl.models import enrichment, lead_enrichment
-from hbiqtl.models.lead_enrichment import LeadNull
+from hbiqtl.models.downstream import enrichment, lead_enrichment
+from hbiqtl.models.downstream.lead_enrichment import LeadNull
 from tests.reference import downstream as reference
 
 

@@ -3,7 +3,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from hbiqtl.models.lanes import WIDTH, unrolled
+from hbiqtl.models.kernels.lanes import WIDTH, unrolled
 
 
 def functions(rows, size):

@@ -3,7 +3,6 @@ import pytest
 from cyvcf2 import VCF
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hbiqtl.models.multiple_testing import bh_q_values
 from hbiqtl.models.priors.adjustment import Adjustment, p_histogram
 from hbiqtl.models.priors.correlation import (
     genetic_correlations,
@@ -12,6 +11,7 @@ from hbiqtl.models.priors.correlation import (
 )
 from hbiqtl.models.priors.likelihood import estimate_platform
 from hbiqtl.models.priors.regression import SortedType, donor_design
+from hbiqtl.models.scan.multiple_testing import bh_q_values
 from tests.reference import priors as reference
 from tests.support import shared
 

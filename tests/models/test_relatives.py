@@ -3,8 +3,8 @@ import pytest
 from cyvcf2 import VCF
 from numpy.testing import assert_allclose
 
-from hbiqtl.models import relatives
-from hbiqtl.models.relatives import STRETCH, find_relatives, hard_calls
+from hbiqtl.models.cohort import relatives
+from hbiqtl.models.cohort.relatives import STRETCH, find_relatives, hard_calls
 from tests.support import shared
 
 VARIANTS = 6000

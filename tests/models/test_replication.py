@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from hbiqtl.models.clump import unit_dosages
-from hbiqtl.models.replication import agreement, proxy_candidates
+from hbiqtl.models.downstream.clump import unit_dosages
+from hbiqtl.models.downstream.replication import agreement, proxy_candidates
 
 
 def test_worked_example():

@@ -7,14 +7,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from hbiqtl.models import emiwls
-from hbiqtl.models.association import associate, find_leads
-from hbiqtl.models.design import dependent_types, make_design
-from hbiqtl.models.dosages import make_dosages
-from hbiqtl.models.least_squares import bulk_effects, least_squares
-from hbiqtl.models.responses import STATUSES, make_responses
-from hbiqtl.models.screen import bin_edges, screen
-from hbiqtl.models.tails import interpolated_log_r2_tail, log_r2_tail
+from hbiqtl.models.scan import emiwls
+from hbiqtl.models.scan.association import associate, find_leads
+from hbiqtl.models.scan.design import dependent_types, make_design
+from hbiqtl.models.scan.dosages import make_dosages
+from hbiqtl.models.scan.least_squares import bulk_effects, least_squares
+from hbiqtl.models.scan.responses import STATUSES, make_responses
+from hbiqtl.models.scan.screen import bin_edges, screen
+from hbiqtl.models.scan.tails import interpolated_log_r2_tail, log_r2_tail
 from tests.reference import scan as reference
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from hbiqtl.models.design import make_design
-from hbiqtl.models.swaps import score_samples
+from hbiqtl.models.cohort.swaps import score_samples
+from hbiqtl.models.scan.design import make_design
 
 
 def study(seed, loci, n=431):

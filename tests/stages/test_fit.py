@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
 
+from hbiqtl.dataset.dataset import reopen_study
 from hbiqtl.settings.common import MovedInputs
-from hbiqtl.stages.engine.study import reopen_study
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from tests.cohorts import inputs, per_type, small_cohort, table
 from tests.reference import scan as reference
 from tests.support import hbiqtl, refusal
@@ -400,7 +400,7 @@ def test_a_moved_study_leaves_no_cache_at_its_old_place(cohort, tmp_path):
 
 
 def test_cached_methylation_travels_to_workers_as_a_path(run):
-    methylation = reopen_study(Run(run), MovedInputs()).methylation
+    methylation = reopen_study(RunFolder(run), MovedInputs()).methylation
     message = pickle.dumps(methylation)
     assert b"cg0000" not in message
     assert pickle.loads(message).index.equals(methylation.index)

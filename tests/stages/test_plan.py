@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from hbiqtl.stages.engine import plan
-from hbiqtl.stages.engine.cpgs import Cpgs
+from hbiqtl.dataset.cpgs import Cpgs
+from hbiqtl.scan import plan
 
 
 def genome(seed):

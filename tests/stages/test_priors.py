@@ -11,16 +11,16 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
 
-from hbiqtl.models.multiple_testing import bh_q_values
+from hbiqtl.dataset.cpgs import Cpgs
+from hbiqtl.dataset.dataset import reopen_study
 from hbiqtl.models.scale import m_values
+from hbiqtl.models.scan.multiple_testing import bh_q_values
+from hbiqtl.priors import from_summary as statistics
+from hbiqtl.priors.lookup import open_priors
+from hbiqtl.scan.locus import load
 from hbiqtl.settings.common import MovedInputs
-from hbiqtl.stages.engine.chunk_priors import open_priors
-from hbiqtl.stages.engine.cpgs import Cpgs
-from hbiqtl.stages.engine.loader import load
-from hbiqtl.stages.engine.study import reopen_study
-from hbiqtl.stages.priors import statistics
 from hbiqtl.store.folder import Folder
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from scripts.studies import paper
 from scripts.studies import sorted_cells as study
 from tests.reference import priors as reference
@@ -60,7 +60,7 @@ def fit(cohort, folder, priors_options, *fit_options):
     hbiqtl("priors", *priors_options, "--out", folder / "priors")
     arguments = [*study.bulk_options(cohort), "--priors", folder / "priors", *NARROW]
     hbiqtl("fit", *arguments, *fit_options, "--out", folder / "run")
-    return Run(folder / "run")
+    return RunFolder(folder / "run")
 
 
 def all_priors(run, name="CD4T"):
@@ -191,7 +191,7 @@ def test_results_do_not_depend_on_chunks(cohort, tmp_path):
     three = [*study.sorted_options(cohort, cohort), *NARROW]
     whole = fit(cohort, tmp_path / "whole", three)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hbiqtl.stages.engine.plan.LEAST_COST", 12_000)
+        patch.setattr("hbiqtl.scan.plan.MIN_COST", 12_000)
         cut = fit(cohort, tmp_path / "cut", three, "--chunk-pairs", 9000)
     parts = Folder(tmp_path / "cut/priors").require("priors")["notes"]["parts"]
     assert len(parts) > 2
@@ -225,7 +225,7 @@ def test_priors_without_any_weight_leave_the_scan_as_it_was(cohort, summary, tmp
     path = saved(summary.assign(p_CD4T=0.5), tmp_path / "table.tsv")
     run = fit(cohort, tmp_path, ["--summary", path])
     hbiqtl("fit", *study.bulk_options(cohort), *NARROW, "--out", tmp_path / "plain")
-    assert_frame_equal(kept(run), kept(Run(tmp_path / "plain")), atol=1e-7)
+    assert_frame_equal(kept(run), kept(RunFolder(tmp_path / "plain")), atol=1e-7)
 
 
 def test_a_sheet_of_bisulfite_files_equals_their_matrix(cohort, tmp_path):
@@ -256,7 +256,7 @@ def summary(cohort):
 @pytest.mark.parametrize("form", ["ids", "positions", "bh"])
 def test_a_summary_table_gives_the_weighted_effects(cohort, summary, tmp_path, monkeypatch, form):
     monkeypatch.setattr(statistics, "PILE_ROWS", 200)
-    monkeypatch.setattr("hbiqtl.stages.engine.table_priors.SLAB_ROWS", 300)
+    monkeypatch.setattr("hbiqtl.priors.summary_lookup.SLAB_ROWS", 300)
     table = summary.copy()
     table.loc[::2, ["REF", "ALT"]] = summary.loc[::2, ["ALT", "REF"]].to_numpy()
     table.loc[::2, "beta_CD4T"] *= -1

@@ -10,13 +10,13 @@ import pytest
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
+from hbiqtl.report.figures import quality, signal_figures, style
+from hbiqtl.report.figures.catalog import figures_of, open_results
+from hbiqtl.report.figures.gwas import gwas_tracks
+from hbiqtl.report.figures.signals import RawInputs, featured, find_signals
+from hbiqtl.report.page import log_p_value
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.settings.report import Plot
-from hbiqtl.stages.figures import quality, signal_figures, style
-from hbiqtl.stages.figures.catalog import figures_of, open_results
-from hbiqtl.stages.figures.gwas import gwas_tracks
-from hbiqtl.stages.figures.signals import RawInputs, featured, find_signals
-from hbiqtl.stages.report.page import log_p_value
 from tests.cohorts import inputs, small_cohort
 from tests.pages import Page, chromium
 from tests.support import hbiqtl, refusal

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.genotypes.plink import ENDINGS, PlinkSet
 from hbiqtl.inputs.genotypes.vcf import VcfFile
 

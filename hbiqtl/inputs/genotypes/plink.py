@@ -11,7 +11,7 @@ import numpy as np
 
 from hbiqtl.accelerate import kernel
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.genotypes.blocks import BlockFile, damaged, write_bgzf
 from hbiqtl.inputs.genotypes.header import Header
 from hbiqtl.inputs.genotypes.indexing import load_index, write_index

@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, shown
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.arrow import from_numpy, from_offsets, from_strings, to_numpy
-from hbiqtl.inputs.cells import shown
-from hbiqtl.inputs.contigs import contig_key
 from hbiqtl.inputs.genotypes.blocks import BlockFile, damaged, no_line_end
 from hbiqtl.inputs.genotypes.header import require_distinct
 from hbiqtl.inputs.genotypes.records import Records

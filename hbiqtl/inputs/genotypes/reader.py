@@ -18,7 +18,7 @@ _BEYOND_ANY_POSITION = 1 << 60
 _NOT_AUTOSOMES = {"0", "25", "X", "Y", "XY", "MT", "Z", "W"}
 # Neighbours are in LD, so a spread wants many places; but each place costs a block or two.
 _PLACES, _PILOT_SHARE = 2000, 1 / 8
-_LEAST_PASS_RATE = 0.02
+_MIN_PASS_RATE = 0.02
 _SMALLEST_BIN = 1 << 14
 _SPREAD_VALUES = 1 << 24
 
@@ -64,9 +64,9 @@ class Genotypes:
         """
         unread, share = self._autosomes(), _PILOT_SHARE
         passed = seen = 0
-        while unread and passed < 0.9 * count and seen < count / _LEAST_PASS_RATE:
+        while unread and passed < 0.9 * count and seen < count / _MIN_PASS_RATE:
             spans, unread = _divide(unread, share * min(_PLACES, max(count / 4, 8))), []
-            rate = max(passed / seen, _LEAST_PASS_RATE) if seen else 1
+            rate = max(passed / seen, _MIN_PASS_RATE) if seen else 1
             quota = math.ceil(share * (count - passed) / rate / len(spans))
             size = max(1, _SPREAD_VALUES // (quota * self._n_samples))
             for _, on_contig in itertools.groupby(spans, lambda span: span.contig):

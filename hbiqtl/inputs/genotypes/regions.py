@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.genotypes.filters import is_well_imputed
 from hbiqtl.inputs.genotypes.records import Alleles, RecordFile, Records
 from hbiqtl.inputs.genotypes.tabix import Stretch

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.arrow import from_numpy
-from hbiqtl.inputs.contigs import contig_key
 from hbiqtl.inputs.genotypes.filters import apply_filters
 from hbiqtl.inputs.genotypes.records import FIELDS, Alleles, RecordFile
 from hbiqtl.settings.common import VariantFilters

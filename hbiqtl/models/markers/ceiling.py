@@ -21,7 +21,7 @@ BINDING_SHARE = 0.7
 NEGLIGIBLE_SPLIT = 0.05
 """A split of the reference is negligible below this share of what the model explains."""
 SPLIT_LEVEL = 0.05
-LEAST_MEMBER_Z = 2.576
+MIN_MEMBER_Z = 2.576
 """Every member must stand off the reference, or some smaller set of types may be the truth."""
 MAX_LOOKALIKE_SHARE = 0.4
 """Panels that did not exist scored 0.5 to 0.9 in simulations, as a rival's splits thin outwards."""
@@ -91,7 +91,7 @@ class Contest:
 
         member_z: each CpG's least |delta| / sd. None is admitted if the lookalikes are many.
         """
-        distinct = member_z > LEAST_MEMBER_Z
+        distinct = member_z > MIN_MEMBER_Z
         n_cases = np.count_nonzero(distinct & (self.probability > 0))
         n_lookalikes = self.lookalikes[distinct].sum()
         exists = n_lookalikes + 1 < MAX_LOOKALIKE_SHARE * n_cases

@@ -14,8 +14,8 @@ from scipy import sparse
 from hbiqtl.models.markers.candidates import Candidates
 
 STATUSES = ("tested", "missing_cell_type", "too_few_values", "constant", "unlinked_cell_types")
-LEAST_VARIATION = 1e-12
-LEAST_PIVOT = 1e-9
+MIN_VARIATION = 1e-12
+MIN_PIVOT = 1e-9
 CHUNK_VALUES = 2**17
 
 
@@ -143,7 +143,7 @@ def weigh(values: np.ndarray, design: Design, candidates: Candidates) -> Evidenc
     reasons = [
         (equations.counts == 0).any(axis=0),
         (equations.nu <= 2) | (equations.nu <= degrees.max()),
-        level | (equations.total <= LEAST_VARIATION),
+        level | (equations.total <= MIN_VARIATION),
         ~linked,
     ]
     status = np.select(reasons, range(1, len(STATUSES))).astype(np.int8)
@@ -156,7 +156,7 @@ def quadratic_form(c: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """u' C^-1 u by elimination, and whether C has full rank. Overwrites both arguments."""
     form, solvable = np.zeros(u.shape[1]), np.ones(u.shape[1], bool)
     for i in range(len(u)):
-        solvable &= c[i, i] > LEAST_PIVOT
+        solvable &= c[i, i] > MIN_PIVOT
         factors = c[i, i + 1 :] / c[i, i]
         form += u[i] ** 2 / c[i, i]
         u[i + 1 :] -= factors * u[i]

@@ -12,8 +12,8 @@ from hbiqtl.models.markers.effects import Effects, estimate_effects, type_totals
 from hbiqtl.models.markers.evidence import Design, Evidence, chunks, weigh
 from hbiqtl.models.markers.posterior import MAX_G, Estimate, Prior, estimate_prior
 
-LEAST_PAPER_G, LEAST_ROBUST_G = 1.0, 1000.0
-LEAST_ROBUST_POSTERIOR = 0.5
+MIN_PAPER_G, MIN_ROBUST_G = 1.0, 1000.0
+MIN_ROBUST_POSTERIOR = 0.5
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Method:
     def g_range(self) -> tuple[float, float]:
         if self.g is not None:
             return self.g, self.g
-        return LEAST_ROBUST_G if self.robust else LEAST_PAPER_G, MAX_G
+        return MIN_ROBUST_G if self.robust else MIN_PAPER_G, MAX_G
 
     def design(self, values: np.ndarray, types: np.ndarray, donors: np.ndarray | None) -> Design:
         if self.robust:
@@ -130,7 +130,7 @@ def _panels(
     def panel(model: int) -> Panel:
         claimed = claimant == model
         z = np.where(claimed | (claimant == 0), probabilities[model], 0)
-        by_z = bayes_fdr_panel(z, method.fdr, LEAST_ROBUST_POSTERIOR if method.robust else 0)
+        by_z = bayes_fdr_panel(z, method.fdr, MIN_ROBUST_POSTERIOR if method.robust else 0)
         rows = np.union1d(by_z, np.flatnonzero(claimed))
         probability = np.where(claimed[rows], claim[rows], z[rows])
         order, q_value = ranked(probability)

@@ -16,7 +16,7 @@ from hbiqtl.models.markers.evidence import Evidence
 START_G, MAX_G = 1000.0, 1e8
 TOLERANCE = 1e-8
 MAX_ITERATIONS = 500
-LEAST_LOG_RATIO = -345.0
+MIN_LOG_RATIO = -345.0
 """Likelihood ratios stop at 1e-150, short of the subnormal numbers that are slow to multiply."""
 
 
@@ -120,7 +120,7 @@ def _expectations(
         highest = 0
         for i in range(size):
             least_q[i] = rest + (1 - rest) * finest[i]
-            floor[i] = np.exp(2 * LEAST_LOG_RATIO / power[i])
+            floor[i] = np.exp(2 * MIN_LOG_RATIO / power[i])
             total[i] = signal[i] = 0.0
             highest = max(highest, power[i])
         for m in range(n_models):

@@ -18,8 +18,8 @@ from hbiqtl.accelerate import kernel
 PERMUTATIONS = 999
 ENOUGH_MATCHES = 30
 LANES = 64
-LARGEST_RHO = 0.95
-LEAST_EIGENVALUE = 0.05
+MAX_RHO = 0.95
+MIN_EIGENVALUE = 0.05
 
 
 @functools.cache
@@ -58,9 +58,9 @@ def prior_correlations(
     weighted = np.maximum(1 - p * tests[:, None, None], 0) * rho
     r = weighted + np.eye(residuals.shape[1])
     # By Gershgorin's theorem, no other matrix can have an eigenvalue below the floor.
-    suspect = np.abs(weighted).sum(axis=2).max(axis=1) > 1 - LEAST_EIGENVALUE
+    suspect = np.abs(weighted).sum(axis=2).max(axis=1) > 1 - MIN_EIGENVALUE
     values, vectors = np.linalg.eigh(r[suspect])
-    floored = (vectors * np.maximum(values, LEAST_EIGENVALUE)[:, None]) @ vectors.mT
+    floored = (vectors * np.maximum(values, MIN_EIGENVALUE)[:, None]) @ vectors.mT
     sd = np.sqrt(np.einsum("ijj->ij", floored))
     r[suspect] = floored / sd[:, :, None] / sd[:, None]
     return r
@@ -105,7 +105,7 @@ def _slide(
             for k in range(j):
                 if q[j, j] > 0 and q[k, k] > 0:
                     ratio = q[j, k] / np.sqrt(q[j, j]) / np.sqrt(q[k, k])
-                    rho[cpg, j, k] = rho[cpg, k, j] = min(max(ratio, -LARGEST_RHO), LARGEST_RHO)
+                    rho[cpg, j, k] = rho[cpg, k, j] = min(max(ratio, -MAX_RHO), MAX_RHO)
         _permute(y, h, q, rho[cpg], orders, spare, p[cpg])
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri
 
-LEAST_AGREEMENT = 3.0
+MIN_AGREEMENT = 3.0
 """The z score that the two sources' covariance must reach."""
-LARGEST_MISFIT = 0.4
+MAX_MISFIT = 0.4
 """The share of a type's squared effects that its sorted cells may fail to explain."""
 CONTRADICTION_P = 1e-4
 
@@ -92,7 +92,7 @@ def estimate_platform(
         # Signs are arbitrary unless the sources agree, whatever the products' tails.
         agreement = float(products.sum() / max(np.linalg.norm(products), 1e-300))
         signal = float((v * (b_seq**2 - se_seq**2)).sum())
-        if agreement < LEAST_AGREEMENT or signal <= 0:
+        if agreement < MIN_AGREEMENT or signal <= 0:
             break
         factor = signal / products.sum()
         noise = variance + (se_seq / factor) ** 2
@@ -103,7 +103,7 @@ def estimate_platform(
         size = np.maximum((weights * (beta**2 - variance)).sum(axis=0), 1e-300)
         beyond_chance = excess > 2 * np.sqrt((weights**2 * 2 * noise**2).sum(axis=0))
         misfit = np.where(used & beyond_chance, excess / np.maximum(size, excess / 1e3), 0)
-        if misfit.max() <= LARGEST_MISFIT:
+        if misfit.max() <= MAX_MISFIT:
             return Platform(float(factor), agreement, leads, used, excess * used)
         used[misfit.argmax()] = False
     return Platform(np.nan, agreement, leads, np.zeros_like(used), np.zeros(len(used)))

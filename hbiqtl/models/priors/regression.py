@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hbiqtl.accelerate import kernel
-from hbiqtl.models.design import Design, make_design
 from hbiqtl.models.priors.adjustment import BINS, STRONG_WEIGHT, Adjustment, p_histogram
-from hbiqtl.models.responses import TESTED, Responses, make_responses
-from hbiqtl.models.screen import blocks
-from hbiqtl.models.tails import log_r2_tail
+from hbiqtl.models.scan.design import Design, make_design
+from hbiqtl.models.scan.responses import TESTED, Responses, make_responses
+from hbiqtl.models.scan.screen import blocks
+from hbiqtl.models.scan.tails import log_r2_tail
 
-LEAST_DF = 5
-LEAST_SPREAD = 1.0
+MIN_DF = 5
+MIN_SPREAD = 1.0
 """Of the residual dosage's sum of squares: gaps must leave more than one heterozygote."""
 R_BINS = 8192
 R_MARGIN = 1e-3
@@ -70,7 +70,7 @@ class SortedType:
     def of(cls, design: Design, m_scale: np.ndarray, mixing_scale: np.ndarray) -> "SortedType":
         responses = make_responses(design, m_scale, mixing_scale)
         df = responses.n - responses.rank - 1
-        return cls(design, responses, df * ((responses.status == TESTED) & (df >= LEAST_DF)))
+        return cls(design, responses, df * ((responses.status == TESTED) & (df >= MIN_DF)))
 
     @property
     def residuals(self) -> np.ndarray:
@@ -148,7 +148,7 @@ class SortedType:
 
 
 def _scale(spread: np.ndarray) -> np.ndarray:
-    least = np.float32(LEAST_SPREAD - R_MARGIN)
+    least = np.float32(MIN_SPREAD - R_MARGIN)
     return (spread >= least) / np.sqrt(np.maximum(spread, least))
 
 
@@ -197,7 +197,7 @@ def _regress(
                 for b in range(a + 1):
                     total += responses.gap_whitener[j, a, b] * fitted[b]
             spread -= total * total
-        if spread < LEAST_SPREAD:
+        if spread < MIN_SPREAD:
             continue
         for scale in range(2):
             cross = squares = 0.0

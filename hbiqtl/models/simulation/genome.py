@@ -13,7 +13,7 @@ import numpy as np
 from hbiqtl.models.simulation.people import People
 
 CIRCLE = 2**16
-LEAST_MAF = 0.06
+MIN_MAF = 0.06
 """Clear of the scan's 0.05, even after imputation error and missing calls."""
 BLOCK_VARIANTS = 50
 ARCS_PER_BLOCK = 4
@@ -104,15 +104,15 @@ def draw_variants(
     arc = (np.cumsum(starts_block) - 1)[run] * ARCS_PER_BLOCK
     arc += rng.integers(ARCS_PER_BLOCK, size=count)
     arcs = arc.max() + 1
-    maf = (LEAST_MAF + (0.5 - LEAST_MAF) * rng.random(arcs) ** 1.5)[arc]
+    maf = (MIN_MAF + (0.5 - MIN_MAF) * rng.random(arcs) ** 1.5)[arc]
     shift = maf * 0.05 * rng.standard_normal(count) * (rng.random(count) < 0.7)
     arc_start = ((rng.random(arcs)[arc] + shift) % 1 * (CIRCLE - 1)).astype(np.uint16)
     arc_width = (maf * CIRCLE).astype(np.uint16)
 
     places = _places(rng, starts_block, cohort)[run]
     people = len(cohort.ids)
-    least_alleles = max(LEAST_MAF * 2 * people, min(least_carriers, people // 2))
-    rare = np.flatnonzero(maf < LEAST_MAF + 3 * least_carriers / people)
+    least_alleles = max(MIN_MAF * 2 * people, min(least_carriers, people // 2))
+    rare = np.flatnonzero(maf < MIN_MAF + 3 * least_carriers / people)
     while len(rare):
         minor = _on_arc(places[rare], arc_start[rare], arc_width[rare])
         alleles = np.count_nonzero(minor, axis=(1, 2))

@@ -11,28 +11,28 @@ import pyarrow as pa
 
 from hbiqtl.errors import InputError
 from hbiqtl.inputs.newick import read_newick
-from hbiqtl.models import attribution
-from hbiqtl.models.emiwls import PUBLISHED_LEVEL
+from hbiqtl.models.attribution import mixture as attribution
 from hbiqtl.models.lineage import Lineage, blood_lineage
+from hbiqtl.models.scan.emiwls import PUBLISHED_LEVEL
+from hbiqtl.parallel.tasks import run_tasks
+from hbiqtl.result import text_table
+from hbiqtl.scan.completion import require_complete
+from hbiqtl.scan.plan import WORKER_BASE_BYTES
 from hbiqtl.settings.scan import Call
 from hbiqtl.stages.call.chunk import Rules, call_chunk, part_path, table_schemas
 from hbiqtl.stages.call.discovery import Discovery, discover, type_profiles, write_cpgs
 from hbiqtl.stages.call.evidence import Evidence
-from hbiqtl.stages.engine.completion import require_complete
-from hbiqtl.stages.engine.plan import WORKER_BASE_BYTES
-from hbiqtl.stages.engine.pool import run_tasks
-from hbiqtl.stages.engine.summary import text_table
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import RowWriter, read_parquet
 
 log = logging.getLogger(__name__)
 
-MOST_LEADS = 20_000
+MAX_LEADS = 20_000
 SHOWN_PATTERNS = 10
 
 
 def run(settings: Call) -> str:
-    folder = Run(settings.run)
+    folder = RunFolder(settings.run)
     require_complete(folder)
     types = folder.cell_types
     found = discover(folder, settings.fdr)
@@ -63,7 +63,7 @@ def run(settings: Call) -> str:
     return _summary(settings, types, draft.notes)
 
 
-def _lineage(settings: Call, folder: Run, found: Discovery) -> tuple[Lineage, str]:
+def _lineage(settings: Call, folder: RunFolder, found: Discovery) -> tuple[Lineage, str]:
     types = folder.cell_types
     if settings.lineage is not None:
         text = read_newick(settings.lineage)
@@ -76,7 +76,7 @@ def _lineage(settings: Call, folder: Run, found: Discovery) -> tuple[Lineage, st
     return Lineage.cluster(types, type_profiles(folder, found)), "clustered"
 
 
-def _learn_rules(folder: Run, found: Discovery, lineage: Lineage) -> Rules:
+def _learn_rules(folder: RunFolder, found: Discovery, lineage: Lineage) -> Rules:
     types, leads = folder.cell_types, _significant_leads(folder, found)
     clades = [[types.index(leaf) for leaf in leaves] for _, leaves in lineage.clades()]
     patterns = attribution.lineage_patterns(len(types), clades)
@@ -90,14 +90,14 @@ def _learn_rules(folder: Run, found: Discovery, lineage: Lineage) -> Rules:
         found.bulk_level,
         PUBLISHED_LEVEL / max(folder.scan["counts"]["pairs"], 1) / len(types),
         mixture,
-        names if len(leads.b) >= attribution.LEAST_LEADS_FOR_PATTERNS else None,
+        names if len(leads.b) >= attribution.MIN_LEADS_FOR_PATTERNS else None,
         platform,
     )
 
 
-def _significant_leads(folder: Run, found: Discovery) -> Evidence:
+def _significant_leads(folder: RunFolder, found: Discovery) -> Evidence:
     """An even sample along the genome, so that memory does not grow with it."""
-    step = int((found.q <= found.fdr).sum()) // MOST_LEADS + 1
+    step = int((found.q <= found.fdr).sum()) // MAX_LEADS + 1
     tables, before = [], 0
     for chunk, path in enumerate(folder.parts("evidence")):
         significant = found.significant_in(chunk)
@@ -108,7 +108,9 @@ def _significant_leads(folder: Run, found: Discovery) -> Evidence:
     return Evidence.of(pa.concat_tables(tables), folder)
 
 
-def _write_calls(folder: Run, settings: Call, rules: Rules, out: Path) -> Counter[tuple[str, str]]:
+def _write_calls(
+    folder: RunFolder, settings: Call, rules: Rules, out: Path
+) -> Counter[tuple[str, str]]:
     counts: Counter[tuple[str, str]] = Counter()
     with tempfile.TemporaryDirectory(dir=out.absolute()) as name:
         parts = Path(name)
@@ -143,7 +145,7 @@ def _summary(settings: Call, types: list[str], notes: dict[str, Any]) -> str:
             text_table([f"Pattern ({notes['lineage_source']} lineage)", "CpGs"], patterns)
         )
     elif notes["cpgs_significant"]:
-        blocks.append(f"Patterns need {attribution.LEAST_LEADS_FOR_PATTERNS} significant CpGs.")
+        blocks.append(f"Patterns need {attribution.MIN_LEADS_FOR_PATTERNS} significant CpGs.")
     if notes["sorted_cells"]:
         blocks.append(notes["sorted_cells"]["summary"])
     return "\n\n".join(blocks)

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.special import ndtr, ndtri
 
-from hbiqtl.models.attribution import CALL_LFSR, Mixture, posterior
+from hbiqtl.models.attribution.mixture import CALL_LFSR, Mixture, posterior
 from hbiqtl.models.priors.likelihood import Platform
 from hbiqtl.stages.call.evidence import Evidence, covariances
 from hbiqtl.store import schemas
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import RowWriter, by_type, columns_of, matrix_of, read_parquet
 
 
@@ -48,7 +48,7 @@ def part_path(folder: Path, table: str, chunk: int) -> Path:
 def call_chunk(task: tuple[Path, int, Rules, Path]) -> Counter[tuple[str, str]]:
     """Write the chunk's rows into a folder, and return counts by what was counted and of whom."""
     run_path, chunk, rules, folder = task
-    run = Run(run_path)
+    run = RunFolder(run_path)
     n_variants = read_parquet(run.part("cpg_stats", chunk), ["n_variants"])["n_variants"].to_numpy()
     counts: Counter[tuple[str, str]] = Counter()
     cpgs: dict[tuple[str, str], set[str]] = {}
@@ -79,7 +79,7 @@ def call_chunk(task: tuple[Path, int, Rules, Path]) -> Counter[tuple[str, str]]:
     return counts
 
 
-def _row_groups(run: Run, chunk: int) -> Iterator[tuple[pa.Table, pa.Table, pa.Table]]:
+def _row_groups(run: RunFolder, chunk: int) -> Iterator[tuple[pa.Table, pa.Table, pa.Table]]:
     """Kept pairs, those of them that have evidence, and that evidence."""
     evidence = read_parquet(run.part("evidence", chunk))
     rows, start = evidence["pair"].to_numpy(), 0
@@ -91,7 +91,7 @@ def _row_groups(run: Run, chunk: int) -> Iterator[tuple[pa.Table, pa.Table, pa.T
             start += len(pairs)
 
 
-def _meqtls(run: Run, pairs: pa.Table, table: pa.Table, rules: Rules) -> dict[str, Any]:
+def _meqtls(run: RunFolder, pairs: pa.Table, table: pa.Table, rules: Rules) -> dict[str, Any]:
     types, evidence = run.cell_types, Evidence.of(table, run)
     mean, sd, lfsr = np.full((3, len(table), len(types)), np.nan)
     pattern, probability = np.zeros(len(table), int), np.full(len(table), np.nan)

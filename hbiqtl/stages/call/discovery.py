@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.errors import InputError
-from hbiqtl.models.multiple_testing import bh_q_values, cpg_p_values, pair_level
+from hbiqtl.models.scan.multiple_testing import bh_q_values, cpg_p_values, pair_level
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store import schemas
-from hbiqtl.store.run import UNTESTED, Run
+from hbiqtl.store.run import UNTESTED, RunFolder
 from hbiqtl.store.tables import RowWriter, columns_of, matrix_of, read_parquet
 
 PROFILE_CPGS = 50_000
@@ -39,7 +39,7 @@ class Discovery:
         return self.q[self.chunk_start[chunk] : self.chunk_start[chunk + 1]] <= self.fdr
 
 
-def discover(run: Run, fdr: float) -> Discovery:
+def discover(run: RunFolder, fdr: float) -> Discovery:
     names = ["n_variants", "p_any", "neg_log10_p_bulk"]
     parts = [matrix_of(read_parquet(path, names), names) for path in run.parts("cpg_stats")]
     n_variants, lead_p, bulk = np.concatenate(parts).T
@@ -57,7 +57,7 @@ def discover(run: Run, fdr: float) -> Discovery:
     return found
 
 
-def write_cpgs(run: Run, found: Discovery, path: Path) -> None:
+def write_cpgs(run: RunFolder, found: Discovery, path: Path) -> None:
     with RowWriter(path, schemas.CPGS) as writer:
         for table, p, q, q_bulk in _with_q_values(run, found):
             writer.add(
@@ -67,7 +67,7 @@ def write_cpgs(run: Run, found: Discovery, path: Path) -> None:
             )
 
 
-def type_profiles(run: Run, found: Discovery) -> np.ndarray:
+def type_profiles(run: RunFolder, found: Discovery) -> np.ndarray:
     """(types, CpGs): each type's mean methylation, at an even sample of the tested CpGs."""
     names, tested = schemas.per_type("level", run.cell_types), found.q >= 0
     chosen = tested & ((np.cumsum(tested) - 1) % (tested.sum() // PROFILE_CPGS + 1) == 0)
@@ -77,7 +77,7 @@ def type_profiles(run: Run, found: Discovery) -> np.ndarray:
 
 
 def _with_q_values(
-    run: Run, found: Discovery
+    run: RunFolder, found: Discovery
 ) -> Iterator[tuple[pa.Table, np.ndarray, np.ndarray, np.ndarray]]:
     for chunk, path in enumerate(run.parts("cpg_stats")):
         own = slice(*found.chunk_start[chunk : chunk + 2])

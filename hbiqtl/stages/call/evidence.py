@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.models.attribution import with_proportion_error
+from hbiqtl.models.attribution.mixture import with_proportion_error
 from hbiqtl.models.priors.likelihood import Platform, estimate_platform
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import covariance_columns, per_type
 from hbiqtl.store.tables import matrix_of
 
@@ -26,7 +26,7 @@ class Evidence:
     """Their effects and standard errors; NaN for a type without data."""
 
     @classmethod
-    def of(cls, table: pa.Table, run: Run) -> "Evidence":
+    def of(cls, table: pa.Table, run: RunFolder) -> "Evidence":
         types = run.cell_types
         estimable = table[per_type("ls_beta", types)[0]].is_valid().to_numpy()
         table = table.filter(estimable)

@@ -8,29 +8,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, shown
+from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.gwas import Trait, check_start
 from hbiqtl.inputs.traits import read_traits
-from hbiqtl.models.enrichment import cell_type_enrichment
+from hbiqtl.models.downstream.enrichment import cell_type_enrichment
+from hbiqtl.result import text_table
+from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.clumps import clumps_to_make, make_clumps
+from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.downstream import Coloc
 from hbiqtl.stages.coloc.regions import cached_regions
 from hbiqtl.stages.coloc.trait import colocalize, read_trait
-from hbiqtl.stages.engine.clumps import clumps_to_make, make_clumps
-from hbiqtl.stages.engine.meqtls import Calls
-from hbiqtl.stages.engine.revisit import Visit
-from hbiqtl.stages.engine.summary import text_table
 from hbiqtl.store.downstream import COLOC, COLOC_ENRICHMENT, row_groups
 from hbiqtl.store.tables import RowWriter, write_parquet
 
 log = logging.getLogger(__name__)
 
-LEAST_COLOCALIZED = 10
+MIN_COLOCALIZED = 10
 """A trait with fewer takes no part in the cell-type enrichment."""
 
 
 def run(settings: Coloc) -> str:
-    visit = Visit.of(settings.run, settings)
+    visit = FinishedRun.of(settings.run, settings)
     folder, left_out = visit.run, _left_out(settings, Calls(visit.run, settings.calls).categories)
     traits = [Trait.from_json(trait.to_json()) for trait in read_traits(settings)]
     for trait in traits:
@@ -67,7 +66,7 @@ def _left_out(settings: Coloc, categories: list[str]) -> list[str]:
 
 
 def _test_traits(
-    visit: Visit, traits: list[Trait], regions: list[Path], settings: Coloc, out: Path
+    visit: FinishedRun, traits: list[Trait], regions: list[Path], settings: Coloc, out: Path
 ) -> list[dict[str, Any]]:
     tasks = [(visit, trait, regions, out.with_name(f"trait-{i}")) for i, trait in enumerate(traits)]
     results = {}
@@ -91,7 +90,7 @@ def _test_traits(
 
 def _enrichment(results: list[dict[str, Any]], clumps: dict[str, int]) -> Iterator[dict[str, Any]]:
     found = {one["name"]: [one["colocalized"].get(name, 0) for name in clumps] for one in results}
-    found = {trait: counts for trait, counts in found.items() if sum(counts) >= LEAST_COLOCALIZED}
+    found = {trait: counts for trait, counts in found.items() if sum(counts) >= MIN_COLOCALIZED}
     for trait, counts in found.items():
         threshold = 0.05 / (len(found) * len(clumps))
         tests = cell_type_enrichment(np.array(counts), np.array(list(clumps.values())))

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.inputs.places import CONTIG_SPAN, between, ranges
-from hbiqtl.models.coloc import M_VALUE_PRIOR_SD, log_bayes_factors
+from hbiqtl.dataset.dataset import Dataset
+from hbiqtl.genome.places import CONTIG_SPAN, between, ranges
+from hbiqtl.models.downstream.coloc import M_VALUE_PRIOR_SD, log_bayes_factors
+from hbiqtl.scan.dense import estimates_at
+from hbiqtl.scan.finished import ChunkRows, FinishedRun, shares
 from hbiqtl.settings.downstream import Coloc
-from hbiqtl.stages.engine.dense import estimates_at
-from hbiqtl.stages.engine.revisit import Share, Visit, shares
-from hbiqtl.stages.engine.study import Study
 from hbiqtl.store.downstream import BULK
 
 
@@ -40,7 +40,7 @@ class Regions(NamedTuple):
         return shift + np.arange(len(shift))
 
 
-def cached_regions(visit: Visit, settings: Coloc) -> list[Path]:
+def cached_regions(visit: FinishedRun, settings: Coloc) -> list[Path]:
     """Files of `Regions`, in the order of the clumps."""
     key = [
         visit.run.require("clump")["id"],
@@ -48,11 +48,11 @@ def cached_regions(visit: Visit, settings: Coloc) -> list[Path]:
         settings.flank,
         settings.meqtl_prior_sd,
     ]
-    folder = visit.study.cache.entry("regions", key, functools.partial(_build, visit, settings))
+    folder = visit.dataset.cache.entry("regions", key, functools.partial(_build, visit, settings))
     return sorted(folder.glob("*.npz"))
 
 
-def _build(visit: Visit, settings: Coloc, folder: Path) -> None:
+def _build(visit: FinishedRun, settings: Coloc, folder: Path) -> None:
     tables = ["clumps", "clump_members"] if settings.region == "clump" else ["clumps"]
     tasks = [
         (share, settings, folder / f"{share.chunk:06d}.npz") for share in shares(visit, tables)
@@ -61,17 +61,17 @@ def _build(visit: Visit, settings: Coloc, folder: Path) -> None:
         pass
 
 
-def _write_regions(task: tuple[Share, Coloc, Path]) -> None:
+def _write_regions(task: tuple[ChunkRows, Coloc, Path]) -> None:
     share, settings, path = task
-    clumps, study, tested = share.read("clumps"), share.visit.study, share.visit.variants
+    clumps, dataset, tested = share.read("clumps"), share.visit.dataset, share.visit.variants
     if not len(clumps):  # A neighbouring chunk has a CpG at the same position.
         return
     cpg, pos = share.rows_of(clumps), clumps["pos"].to_numpy()
-    names, clump_id = [*study.cell_types, BULK], clumps["clump_id"].to_numpy()
+    names, clump_id = [*dataset.cell_types, BULK], clumps["clump_id"].to_numpy()
     category = pc.index_in(clumps["cell_type"], pa.array(names)).to_numpy()
     low, high = clumps["start"].to_numpy(), clumps["end"].to_numpy()
     if settings.region == "window":
-        cpg_pos, window = pos - clumps["distance"].to_numpy(), min(study.settings.window, 2**31)
+        cpg_pos, window = pos - clumps["distance"].to_numpy(), min(dataset.settings.window, 2**31)
         low = np.maximum(pos - settings.flank, cpg_pos - window).clip(0)
         high = np.minimum(pos + settings.flank, cpg_pos + window).clip(max=2**31)
     origin = tested.genome.start(share.contig)
@@ -87,7 +87,7 @@ def _write_regions(task: tuple[Share, Coloc, Path]) -> None:
     effect, se = estimates_at(share.visit, cpg[clump], variant, category[clump])
     log_bf, beta = np.full(starts[-1], np.nan), np.full(starts[-1], np.nan, np.float32)
     entry = (starts[:-1] - first)[clump] + variant
-    log_bf[entry] = log_bayes_factors(effect, se, _prior_sd(study, cpg, settings)[clump])
+    log_bf[entry] = log_bayes_factors(effect, se, _prior_sd(dataset, cpg, settings)[clump])
     beta[entry] = effect
 
     group = (cpg * len(names) + category) * CONTIG_SPAN
@@ -96,9 +96,9 @@ def _write_regions(task: tuple[Share, Coloc, Path]) -> None:
     np.savez(path, **regions._asdict())
 
 
-def _prior_sd(study: Study, cpg: np.ndarray, settings: Coloc) -> np.ndarray:
+def _prior_sd(dataset: Dataset, cpg: np.ndarray, settings: Coloc) -> np.ndarray:
     """An as-is phenotype has units of its own, in which no fixed prior could be right."""
-    if settings.meqtl_prior_sd is None and study.scale == "as-is":
-        values = study.methylation.values(study.planned["row"].take(cpg).to_numpy())
+    if settings.meqtl_prior_sd is None and dataset.scale == "as-is":
+        values = dataset.methylation.values(dataset.planned["row"].take(cpg).to_numpy())
         return np.nanstd(values, axis=1, ddof=1)
     return np.full(len(cpg), settings.meqtl_prior_sd or M_VALUE_PRIOR_SD)

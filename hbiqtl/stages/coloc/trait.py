@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError
+from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.alleles import strand_ambiguous
 from hbiqtl.inputs.gwas import Aligned, Trait, align
-from hbiqtl.inputs.places import RunVariants
-from hbiqtl.models import coloc
+from hbiqtl.models.downstream import coloc
+from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.stages.coloc.regions import Regions
-from hbiqtl.stages.engine.revisit import Visit
 from hbiqtl.store.downstream import COLOC
 from hbiqtl.store.tables import RowWriter, columns_of, read_parquet
 
@@ -35,7 +35,7 @@ def read_trait(trait: Trait, tested: RunVariants) -> Aligned:
     return gwas
 
 
-def colocalize(task: tuple[Visit, Trait, list[Path], Path]) -> dict[str, Any]:
+def colocalize(task: tuple[FinishedRun, Trait, list[Path], Path]) -> dict[str, Any]:
     """Write the trait's rows to a file, and return its entry for the stage's record."""
     visit, trait, region_files, out = task
     assert trait.prior_sd is not None

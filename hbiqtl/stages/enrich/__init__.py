@@ -9,20 +9,20 @@ from hbiqtl.errors import InputError
 from hbiqtl.inputs.annotations import Intervals, is_bed, read_annotation, read_gene_intervals
 from hbiqtl.inputs.gene_sets import read_gene_sets
 from hbiqtl.inputs.manifest import Manifest, read_manifest
+from hbiqtl.result import text_table
 from hbiqtl.settings.downstream import Enrich
-from hbiqtl.stages.engine.summary import text_table
 from hbiqtl.stages.enrich.tables import Columns, annotation_rows, gene_set_rows
 from hbiqtl.stages.enrich.universe import marker_universes, run_universe
 from hbiqtl.store import markers
 from hbiqtl.store.downstream import annotation_enrichment, gene_set_enrichment
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import table_of, write_parquet
 
 SHOWN = 10
 
 
 def run(settings: Enrich) -> str:
-    folder = Run(settings.run)
+    folder = RunFolder(settings.run)
     of_markers = folder.record(markers.STAGE) is not None
     if not of_markers and folder.stored_scan() is None:
         raise InputError(f"{settings.run}: is not a folder from `fit` or `select-models`.")

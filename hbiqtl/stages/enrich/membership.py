@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples
+from hbiqtl.genome.places import CONTIG_SPAN, between, ranges
 from hbiqtl.inputs.annotations import Intervals
-from hbiqtl.inputs.cells import examples
 from hbiqtl.inputs.manifest import Manifest
-from hbiqtl.inputs.places import CONTIG_SPAN, between, ranges
 from hbiqtl.stages.enrich.universe import Universe
 
 

@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples
 from hbiqtl.inputs.annotations import Intervals
-from hbiqtl.inputs.cells import examples
 from hbiqtl.inputs.gene_sets import GeneSet
 from hbiqtl.inputs.manifest import Manifest
-from hbiqtl.models.enrichment import OddsRatio, fisher, hypergeometric_p
-from hbiqtl.models.lead_enrichment import LeadNull, LeadTest
-from hbiqtl.models.multiple_testing import bh_q_values
+from hbiqtl.models.downstream.enrichment import OddsRatio, fisher, hypergeometric_p
+from hbiqtl.models.downstream.lead_enrichment import LeadNull, LeadTest
+from hbiqtl.models.scan.multiple_testing import bh_q_values
 from hbiqtl.stages.enrich.membership import gene_matrix, inside, matrix
 from hbiqtl.stages.enrich.universe import Panel, Universe
 

@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError
+from hbiqtl.genome.places import CONTIG_SPAN, Genome, RunVariants
 from hbiqtl.inputs.manifest import Manifest
-from hbiqtl.inputs.places import CONTIG_SPAN, Genome, RunVariants
 from hbiqtl.inputs.positions import read_positions
-from hbiqtl.models.lead_enrichment import expected_leads, exposure_covariates
-from hbiqtl.stages.engine.meqtls import Calls, strongest
-from hbiqtl.stages.engine.revisit import read_variants
+from hbiqtl.models.downstream.lead_enrichment import expected_leads, exposure_covariates
+from hbiqtl.scan.calls import Calls, strongest
+from hbiqtl.scan.finished import read_variants
 from hbiqtl.store.downstream import ANY
 from hbiqtl.store.markers import COMMON
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import read_parquet
 
 
@@ -48,7 +48,7 @@ class Universe:
         return dataclasses.replace(self, places=self.places[keep], panels=panels, cpg_ids=None)
 
 
-def run_universe(run: Run, rule: str) -> Universe:
+def run_universe(run: RunFolder, rule: str) -> Universe:
     calls, tested = Calls(run, rule), RunVariants(read_variants(run))
     names = [*run.cell_types, ANY, calls.categories[-1]]
     hit, best = np.zeros((len(names), len(tested)), bool), []

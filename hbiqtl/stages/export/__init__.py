@@ -9,12 +9,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pysam
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, shown
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.completion import require_complete
+from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.downstream import Export
-from hbiqtl.stages.engine.completion import require_complete
-from hbiqtl.stages.engine.meqtls import Calls
-from hbiqtl.stages.engine.revisit import Visit
 from hbiqtl.stages.export.design import design_table
 from hbiqtl.stages.export.layouts import hbi_layout
 from hbiqtl.stages.export.output import is_compressed, text_file
@@ -24,7 +23,7 @@ from hbiqtl.store import markers
 from hbiqtl.store.atomic import atomic_path
 from hbiqtl.store.downstream import BULK, dense, row_groups
 from hbiqtl.store.outputs import require_free
-from hbiqtl.store.run import Run
+from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import read_parquet
 from hbiqtl.store.tsv import body_lines, header_line
 
@@ -32,7 +31,7 @@ _LONGEST_FOR_TBI = 2**29
 
 
 def run(settings: Export) -> str:
-    folder, out = Run(settings.run), settings.out
+    folder, out = RunFolder(settings.run), settings.out
     if settings.format != "tsv" or folder.record(markers.STAGE) is None:
         require_complete(folder)
     _require_free(out, settings)
@@ -41,11 +40,11 @@ def run(settings: Export) -> str:
     if settings.format == "hbi" and not is_selective(settings):
         kept = (rows for path in folder.parts("pairs") for rows in row_groups(path))
         return _wrote(_write(out, (hbi_layout(rows, folder.cell_types) for rows in kept)), out)
-    visit = Visit.of(settings.run, settings)
+    visit = FinishedRun.of(settings.run, settings)
     rows = (
         _smr_rows(visit, settings)
         if settings.format == "smr"
-        else selected(settings, visit.study.planned)
+        else selected(settings, visit.dataset.planned)
     )
     if settings.format == "design":
         table, variant = design_table(visit, settings, rows)
@@ -59,7 +58,7 @@ def run(settings: Export) -> str:
 
 def _require_free(path: Path, settings: Export) -> None:
     read = [settings.cpg_file] if settings.cpg_file else []
-    require_free(path, Run(settings.run), settings.moved, settings.overwrite, read)
+    require_free(path, RunFolder(settings.run), settings.moved, settings.overwrite, read)
 
 
 def _wrote(count: int, out: Path) -> str:
@@ -78,7 +77,7 @@ def _write(out: Path, tables: Iterable[pa.Table], private: bool = False) -> int:
     return count
 
 
-def _stored(folder: Run, settings: Export) -> Iterator[pa.Table]:
+def _stored(folder: RunFolder, settings: Export) -> Iterator[pa.Table]:
     is_run = folder.stored_scan() is not None
     tables = {path.stem: [path] for path in sorted(folder.path.glob("[!.]*.parquet"))}
     if is_run:
@@ -100,7 +99,7 @@ def _stored(folder: Run, settings: Export) -> Iterator[pa.Table]:
     return (rows.filter(pc.is_in(rows["cpg_id"], ids)) for rows in pieces)
 
 
-def _all_cpgs(folder: Run, is_run: bool) -> pa.Table:
+def _all_cpgs(folder: RunFolder, is_run: bool) -> pa.Table:
     if not is_run:
         return read_parquet(folder.path / "cpgs.parquet", ["cpg_id", "chrom", "pos"])
     parts = folder.path.glob("cpg_stats/[!.]*.parquet")
@@ -108,19 +107,19 @@ def _all_cpgs(folder: Run, is_run: bool) -> pa.Table:
     return cpgs.rename_columns({"cpg_pos": "pos"})
 
 
-def _smr_rows(visit: Visit, settings: Export) -> np.ndarray:
+def _smr_rows(visit: FinishedRun, settings: Export) -> np.ndarray:
     """The CpGs chosen, or else those with a meQTL in the cell type."""
     names, name = [*visit.run.cell_types, BULK], settings.cell_type or BULK
     if name not in names:
         raise InputError(f"--cell-type is {shown(name)}; choose from {examples(names, 21)}.")
     if is_selective(settings):
-        return selected(settings, visit.study.planned)
+        return selected(settings, visit.dataset.planned)
     pieces = Calls(visit.run, "calibrated").stream()
     ids = [p["cpg_id"].filter(pc.equal(p["category"], names.index(name))).unique() for p in pieces]
-    return np.flatnonzero(pc.is_in(visit.study.planned["cpg_id"], pa.concat_arrays(ids)))
+    return np.flatnonzero(pc.is_in(visit.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
 
 
-def _write_indexed(visit: Visit, settings: Export, rows: np.ndarray) -> str:
+def _write_indexed(visit: FinishedRun, settings: Export, rows: np.ndarray) -> str:
     csi = pc.max(visit.variants.table["pos"], min_count=0).as_py() or 0
     index = Path(f"{settings.out}.{'csi' if csi >= _LONGEST_FOR_TBI else 'tbi'}")
     _require_free(index, settings)

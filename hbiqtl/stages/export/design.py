@@ -3,44 +3,43 @@
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import shown
-from hbiqtl.models.association import find_leads
-from hbiqtl.models.design import make_design
-from hbiqtl.models.responses import STATUSES
+from hbiqtl.errors import InputError, shown
 from hbiqtl.models.scale import to_m_scale
+from hbiqtl.models.scan.association import find_leads
+from hbiqtl.models.scan.design import make_design
+from hbiqtl.models.scan.responses import STATUSES
+from hbiqtl.scan.dense import dense_batches
+from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.locus import Batch
+from hbiqtl.scan.pairs import Pairs
 from hbiqtl.settings.downstream import Export
-from hbiqtl.stages.engine.dense import dense_batches
-from hbiqtl.stages.engine.loader import Batch
-from hbiqtl.stages.engine.pairs import Pairs
-from hbiqtl.stages.engine.revisit import Visit
 from hbiqtl.store.tables import by_type
 
 
-def design_table(visit: Visit, settings: Export, rows: np.ndarray) -> tuple[pa.Table, str]:
+def design_table(visit: FinishedRun, settings: Export, rows: np.ndarray) -> tuple[pa.Table, str]:
     """The table, and the variant's ID. Prefixes keep any two of the users' names apart."""
-    study = visit.study
+    dataset = visit.dataset
     if len(rows) > 1:
-        names = ", ".join(study.planned["cpg_id"].take(rows).to_pylist())
+        names = ", ".join(dataset.planned["cpg_id"].take(rows).to_pylist())
         raise InputError(f"--format design is for one CpG; choose among {names}.")
-    (batch,) = dense_batches(study, next(visit.cpgs(rows)))
+    (batch,) = dense_batches(dataset, next(visit.cpgs(rows)))
     variant = _variant(batch, settings)
-    cohort, dosage = study.cohort, batch.piece.dosages.values[variant].astype(np.float64)
+    cohort, dosage = dataset.cohort, batch.locus.dosages.values[variant].astype(np.float64)
     columns = {
         "sample": cohort.samples,
-        "y": to_m_scale(batch.values, study.scale)[0],
+        "y": to_m_scale(batch.values, dataset.scale)[0],
         "y_mixing": batch.mixing[0],
         "dosage": dosage,
-        **by_type("w", study.cell_types, cohort.proportions),
+        **by_type("w", dataset.cell_types, cohort.proportions),
         **_covariates(batch),
-        **by_type("g", study.cell_types, cohort.proportions * dosage[:, None]),
+        **by_type("g", dataset.cell_types, cohort.proportions * dosage[:, None]),
     }
-    return pa.table(columns), batch.piece.variants.ids[variant].as_py()
+    return pa.table(columns), batch.locus.variants.ids[variant].as_py()
 
 
 def _variant(batch: Batch, settings: Export) -> int:
     cpg, variant = batch.all_pairs()
-    variants, name = batch.piece.variants, shown(settings.cpg[0])
+    variants, name = batch.locus.variants, shown(settings.cpg[0])
     if not len(cpg):
         why = STATUSES[batch.responses.status[0]] if batch.responses.status[0] else "no_variants"
         raise InputError(f"{settings.run}: the CpG {name} was not tested ({why}).")
@@ -55,26 +54,26 @@ def _variant(batch: Batch, settings: Export) -> int:
     found = [
         number
         for number, (pos, own, ref, alt) in enumerate(labels)
-        if settings.variant in (own, f"{batch.piece.chrom}:{pos}:{ref}:{alt}")
+        if settings.variant in (own, f"{batch.locus.chrom}:{pos}:{ref}:{alt}")
     ]
     if len(found) != 1:
         raise InputError(
             f"{settings.run}: {len(found) or 'none'} of the variants tested for {name} "
             f"{'are' if found else 'is'} called {shown(settings.variant)}. Give an ID from the "
-            f"results, or {batch.piece.chrom}:POS:REF:ALT."
+            f"results, or {batch.locus.chrom}:POS:REF:ALT."
         )
     return found[0]
 
 
 def _covariates(batch: Batch) -> dict[str, np.ndarray]:
     """Those that the scan used at this CpG."""
-    study, cohort = batch.piece.study, batch.piece.study.cohort
-    names = list(study.inspection.covariates_used)
-    values = np.hstack([cohort.covariates, study.design.per_type(cohort.cell_covariates)])
+    dataset, cohort = batch.locus.dataset, batch.locus.dataset.cohort
+    names = list(dataset.inspection.covariates_used)
+    values = np.hstack([cohort.covariates, dataset.design.per_type(cohort.cell_covariates)])
     if cohort.local is not None:
         (segment,) = cohort.local.segment_of(batch.cpgs.contig, batch.cpgs.pos)
         values = np.hstack([values, cohort.local.values(segment)])
-        redundant = study.design.with_covariates(cohort.local.values(segment))[1]
+        redundant = dataset.design.with_covariates(cohort.local.values(segment))[1]
         names += [name for i, name in enumerate(cohort.local.names) if i not in redundant]
     kept = np.delete(values, make_design(cohort.proportions).with_covariates(values)[1], axis=1)
     named = enumerate(zip(names, kept.T, strict=True), 1)

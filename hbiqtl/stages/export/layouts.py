@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.replication import normal_p
 from hbiqtl.store.schemas import per_type
 from hbiqtl.store.tables import by_type, matrix_of

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.inputs.places import between
+from hbiqtl.genome.places import between
+from hbiqtl.priors.lookup import open_priors
+from hbiqtl.scan.dense import dense_batches, unshrunk
+from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.locus import Batch
+from hbiqtl.scan.pairs import Pairs
 from hbiqtl.settings.downstream import Export
-from hbiqtl.stages.engine.chunk_priors import open_priors
-from hbiqtl.stages.engine.dense import dense_batches, unshrunk
-from hbiqtl.stages.engine.loader import Batch
-from hbiqtl.stages.engine.pairs import Pairs
-from hbiqtl.stages.engine.revisit import Visit
 from hbiqtl.stages.export.layouts import hbi_layout, smr_layout
 from hbiqtl.stages.export.output import append, is_compressed, text_file
 from hbiqtl.store import schemas
@@ -27,7 +27,7 @@ TASK_PAIRS = 200_000
 
 
 class Task(NamedTuple):
-    visit: Visit
+    visit: FinishedRun
     settings: Export
     rows: np.ndarray
     """Of the study's `planned`, on one contig."""
@@ -36,10 +36,10 @@ class Task(NamedTuple):
     out: Path
 
 
-def write_pairs(visit: Visit, settings: Export, rows: np.ndarray, path: Path) -> int:
+def write_pairs(visit: FinishedRun, settings: Export, rows: np.ndarray, path: Path) -> int:
     """Write the pairs of these rows of `planned`, and return their number."""
     with text_file(path, is_compressed(path)) as file:
-        file.write(header_line(_header(settings, visit.study.cell_types)))
+        file.write(header_line(_header(settings, visit.dataset.cell_types)))
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.absolute().parent) as scratch:
         plan = enumerate(_plan(visit, rows, by_variant=settings.format == "dense"))
         tasks = [Task(visit, settings, *part, Path(scratch, str(i))) for i, part in plan]
@@ -59,10 +59,10 @@ def _header(settings: Export, cell_types: list[str]) -> list[str]:
 
 
 def _plan(
-    visit: Visit, rows: np.ndarray, by_variant: bool
+    visit: FinishedRun, rows: np.ndarray, by_variant: bool
 ) -> Iterator[tuple[np.ndarray, tuple[int, int] | None]]:
     """Tasks in the order of the file: runs of CpGs, or for tabix, runs of variants."""
-    tested, window = visit.variants, min(visit.study.settings.window, 2**31)
+    tested, window = visit.variants, min(visit.dataset.settings.window, 2**31)
     for cpgs in visit.cpgs(rows):
         own, rows = rows[: len(cpgs)], rows[len(cpgs) :]
         origin = tested.genome.start(cpgs.contig)
@@ -99,29 +99,29 @@ def _write_task(task: Task) -> int:
 
 
 def _tables(task: Task) -> Iterator[pa.Table]:
-    study, settings = task.visit.study, task.settings
-    (cpgs,), types = task.visit.cpgs(task.rows), study.cell_types
-    variants = study.genotypes.read(cpgs.contig, *task.span) if task.span else None
+    dataset, settings = task.visit.dataset, task.settings
+    (cpgs,), types = task.visit.cpgs(task.rows), dataset.cell_types
+    variants = dataset.genotypes.read(cpgs.contig, *task.span) if task.span else None
     if settings.format == "smr":
         category = [*types, BULK].index(settings.cell_type or BULK)
-        for batch in dense_batches(study, cpgs):
+        for batch in dense_batches(dataset, cpgs):
             cpg, variant = batch.all_pairs()
             estimates = unshrunk(batch, cpg, variant, np.full(len(cpg), category))
             yield smr_layout(_identity(batch, cpg, variant), *estimates)
         return
-    priors, piece, piece_priors = open_priors(study), None, None
-    for batch in dense_batches(study, cpgs, variants):
-        if priors and batch.piece is not piece:
-            piece, piece_priors = batch.piece, priors.for_piece(batch.piece)
+    priors, locus, locus_priors = open_priors(dataset), None, None
+    for batch in dense_batches(dataset, cpgs, variants):
+        if priors and batch.locus is not locus:
+            locus, locus_priors = batch.locus, priors.for_locus(batch.locus)
         cpg, variant = batch.all_pairs()
         prior = (
-            piece_priors.for_batch(batch).for_pairs(cpg, variant).prior if piece_priors else None
+            locus_priors.for_batch(batch).for_pairs(cpg, variant).prior if locus_priors else None
         )
         pairs = (Pairs.test if settings.format == "dense" else Pairs.untested)(batch, cpg, variant)
         fit = pairs.least_squares(np.full(len(cpg), settings.format == "dense"))
         columns = pairs.columns(pairs.bulk(fit), pairs.hbi(fit, prior))
         if settings.format == "hbi":
-            unit = batch.piece.dosages.sd[variant] if settings.per_sd else 1.0
+            unit = batch.locus.dosages.sd[variant] if settings.per_sd else 1.0
             yield hbi_layout(table_of(schemas.pairs(types), columns), types, unit)
         else:
             se = np.sqrt(np.diagonal(fit.covariance, axis1=1, axis2=2))
@@ -130,11 +130,11 @@ def _tables(task: Task) -> Iterator[pa.Table]:
 
 
 def _identity(batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> pa.Table:
-    own = batch.piece.variants
+    own = batch.locus.variants
     columns = {"variant_id": own.ids, "pos": own.pos, "ref": own.ref, "alt": own.alt, "af": own.af}
     pairs = {
         "cpg_id": batch.cpgs.ids.take(cpg),
-        "chrom": pa.repeat(batch.piece.chrom, len(cpg)),
+        "chrom": pa.repeat(batch.locus.chrom, len(cpg)),
         "distance": batch.distance(cpg, variant),
     }
     return pa.table(pairs | {name: values.take(variant) for name, values in columns.items()})

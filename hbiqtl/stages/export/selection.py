@@ -6,14 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples
-from hbiqtl.inputs.places import Genome
+from hbiqtl.dataset.cpgs import named
+from hbiqtl.errors import InputError, examples
+from hbiqtl.genome.places import Genome
 from hbiqtl.inputs.probes import base_ids
 from hbiqtl.inputs.tables import read_ids
 from hbiqtl.settings.common import parse_region
 from hbiqtl.settings.downstream import Export
-from hbiqtl.stages.engine.cpgs import named
 
 log = logging.getLogger(__name__)
 

@@ -8,22 +8,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl import __version__
+from hbiqtl.dataset.dataset import Dataset
 from hbiqtl.errors import InputError
+from hbiqtl.parallel.resources import require_memory
+from hbiqtl.parallel.tasks import run_tasks
+from hbiqtl.priors.lookup import open_priors
+from hbiqtl.scan.completion import require_complete
+from hbiqtl.scan.plan import assign_shards, worker_bytes
+from hbiqtl.scan.preparation import fill_cache, open_dataset
 from hbiqtl.settings.scan import Fit
-from hbiqtl.stages.engine.chunk_priors import open_priors
-from hbiqtl.stages.engine.completion import require_complete
-from hbiqtl.stages.engine.plan import assign_shards, worker_bytes
-from hbiqtl.stages.engine.pool import run_tasks
-from hbiqtl.stages.engine.preparation import fill_cache, open_study
-from hbiqtl.stages.engine.resources import require_memory
-from hbiqtl.stages.engine.study import Study
 from hbiqtl.stages.fit.chunk import Job, scan_chunk
 from hbiqtl.stages.fit.finish import finish, summary
 from hbiqtl.store import schemas
 from hbiqtl.store.atomic import atomic_path
 from hbiqtl.store.fingerprints import digest_of
 from hbiqtl.store.folder import provenance
-from hbiqtl.store.run import UNTESTED, Run
+from hbiqtl.store.run import UNTESTED, RunFolder
 from hbiqtl.store.tables import table_of, write_parquet
 
 log = logging.getLogger(__name__)
@@ -33,22 +33,22 @@ PER_JOB = ("shard", "overwrite", "jobs", "memory", "scheduler")
 
 
 def run(settings: Fit) -> str:
-    folder = Run(settings.out)
+    folder = RunFolder(settings.out)
     folder.require_room()
-    study = open_study(settings)
+    dataset = open_dataset(settings)
     if not settings.overwrite:
-        folder.require_compatible(study.settings.result_settings(), study.inputs)
-    priors = open_priors(study)
-    fill_cache(study)
-    needed = worker_bytes(study.chunks, len(study.cohort.samples))
+        folder.require_compatible(dataset.settings.result_settings(), dataset.inputs)
+    priors = open_priors(dataset)
+    fill_cache(dataset)
+    needed = worker_bytes(dataset.chunks, len(dataset.cohort.samples))
     require_memory(settings, needed)
     shard, n_shards = settings.shard_numbers()
-    scan = _scan_record(study, settings) | {"priors": priors.describe() if priors else None}
+    scan = _scan_record(dataset, settings) | {"priors": priors.describe() if priors else None}
     with folder.lock():
         # A shard never restarts the same scan: its fellows may have finished it a moment ago.
         folder.start(scan, settings.overwrite, restart=settings.overwrite and not settings.shard)
         if not (folder.path / UNTESTED).exists():
-            _write_untested(study, folder)
+            _write_untested(dataset, folder)
 
     shards = assign_shards(folder.scan["chunk_costs"], n_shards)
     own = [chunk for chunk, owner in enumerate(shards) if owner == shard]
@@ -56,8 +56,8 @@ def run(settings: Fit) -> str:
     if len(waiting) < len(own):
         log.info("%d of %d chunks are already done", len(own) - len(waiting), len(own))
     # Dearest first, so that no worker is left with a long chunk at the end.
-    waiting.sort(key=lambda chunk: -study.chunks[chunk].cost)
-    job = Job(folder.path.absolute(), study.cache.path.absolute(), uuid.uuid4().hex)
+    waiting.sort(key=lambda chunk: -dataset.chunks[chunk].cost)
+    job = Job(folder.path.absolute(), dataset.cache.path.absolute(), uuid.uuid4().hex)
     for _ in run_tasks(scan_chunk, [(job, chunk) for chunk in waiting], settings, "Scan", needed):
         pass
 
@@ -65,21 +65,21 @@ def run(settings: Fit) -> str:
         folder.require_unreplaced()
         owed = folder.chunks_owed()
         if not owed:
-            return summary(folder, finish(study, folder, settings))
+            return summary(folder, finish(dataset, folder, settings))
     return f"Shard {shard}/{n_shards} is done. Other shards still owe {owed:,} chunks."
 
 
 def require_same_scan(settings: Fit) -> None:
     """Refuse, as `run` would, a folder that holds a scan of other inputs or settings."""
-    folder = Run(settings.out)
+    folder = RunFolder(settings.out)
     if folder.stored_scan() is not None:
-        study = open_study(settings)
-        folder.require_compatible(study.settings.result_settings(), study.inputs)
+        dataset = open_dataset(settings)
+        folder.require_compatible(dataset.settings.result_settings(), dataset.inputs)
 
 
 def is_done(settings: Fit) -> bool:
     """Whether the folder holds the whole of this scan. The cache need not be there."""
-    folder = Run(settings.out)
+    folder = RunFolder(settings.out)
     if folder.record("fit") is None:
         return False
     try:
@@ -90,40 +90,40 @@ def is_done(settings: Fit) -> bool:
     return folder.scan["versions"]["hbiqtl"] == __version__
 
 
-def _scan_record(study: Study, settings: Fit) -> dict[str, Any]:
-    cohort, inspection = study.cohort, study.inspection
+def _scan_record(dataset: Dataset, settings: Fit) -> dict[str, Any]:
+    cohort, inspection = dataset.cohort, dataset.inspection
     return provenance() | {
-        "id": digest_of([__version__, study.identity(), study.chunks]),
+        "id": digest_of([__version__, dataset.identity(), dataset.chunks]),
         "path": str(settings.out.resolve()),
         "settings": {
-            name: value for name, value in study.settings.to_json().items() if name not in PER_JOB
+            name: value for name, value in dataset.settings.to_json().items() if name not in PER_JOB
         },
-        "result_settings": study.settings.result_settings(),
-        "inputs": study.inputs,
-        "scale": study.scale,
-        "dosage_field": study.genotypes.field,
-        "cell_types": study.cell_types,
+        "result_settings": dataset.settings.result_settings(),
+        "inputs": dataset.inputs,
+        "scale": dataset.scale,
+        "dosage_field": dataset.genotypes.field,
+        "cell_types": dataset.cell_types,
         "mean_proportions": cohort.proportions.mean(axis=0).tolist(),
         "sd_proportions": cohort.proportions.std(axis=0, ddof=1).tolist(),
-        "relative_standard_errors": study.design.relative_standard_errors().tolist(),
+        "relative_standard_errors": dataset.design.relative_standard_errors().tolist(),
         "shrinkage": inspection.shrinkage.tolist(),
         "covariates": inspection.covariates_used,
         "covariates_dropped": inspection.covariates_dropped,
         "local_covariates": cohort.local.names if cohort.local else [],
-        "related_pairs": len(study.design.related),
+        "related_pairs": len(dataset.design.related),
         "notes": cohort.notes,
         "sample_overlap": cohort.overlap,
         "samples_dropped": {why: len(ids) for why, ids in cohort.dropped.items()},
         "samples_incomplete": cohort.incomplete,
         "samples": cohort.samples,
         "shards": settings.shard_numbers()[1],
-        "chunk_costs": [round(chunk.cost) for chunk in study.chunks],
+        "chunk_costs": [round(chunk.cost) for chunk in dataset.chunks],
     }
 
 
-def _write_untested(study: Study, folder: Run) -> None:
-    skipped, contigs = study.skipped(), study.genotypes.contigs
-    schema = schemas.cpg_stats(study.cell_types)
+def _write_untested(dataset: Dataset, folder: RunFolder) -> None:
+    skipped, contigs = dataset.skipped(), dataset.genotypes.contigs
+    schema = schemas.cpg_stats(dataset.cell_types)
     # A contig has one spelling in the results: the genotypes', where they have it.
     known = pc.index_in(skipped["contig"], pa.array(list(contigs), pa.string()))
     chrom = pc.coalesce(pa.array(list(contigs.values()), pa.string()).take(known), skipped["chrom"])

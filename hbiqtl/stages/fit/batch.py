@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import ndtri
 
-from hbiqtl.models.association import find_leads
-from hbiqtl.models.emiwls import PUBLISHED_LEVEL
-from hbiqtl.models.responses import STATUSES
-from hbiqtl.models.screen import screen
-from hbiqtl.stages.engine.chunk_priors import BatchPriors
-from hbiqtl.stages.engine.loader import Batch, window_bounds
-from hbiqtl.stages.engine.pairs import Pairs, neg_log10
+from hbiqtl.models.scan.association import find_leads
+from hbiqtl.models.scan.emiwls import PUBLISHED_LEVEL
+from hbiqtl.models.scan.responses import STATUSES
+from hbiqtl.models.scan.screen import screen
+from hbiqtl.priors.lookup import BatchPriors
+from hbiqtl.scan.locus import Batch, window_bounds
+from hbiqtl.scan.pairs import Pairs, neg_log10
 from hbiqtl.store.schemas import KEPT_LEVEL, covariance_columns
 from hbiqtl.store.tables import by_type
 
@@ -32,11 +32,11 @@ class Scanned:
 
 
 def scan_batch(batch: Batch, priors: BatchPriors | None) -> Scanned:
-    piece, settings = batch.piece, batch.piece.study.settings
+    locus, settings = batch.locus, batch.locus.dataset.settings
     n_variants = np.maximum(batch.stop - batch.first, 1)
     keep_cut = np.log(np.maximum(KEPT_LEVEL / n_variants, settings.keep_p()))
     cpg, variant, histogram = screen(
-        piece.design, batch.responses, piece.dosages, batch.first, batch.stop, keep_cut
+        locus.design, batch.responses, locus.dosages, batch.first, batch.stop, keep_cut
     )
     wanted = [priors.supported()] if priors else []
     if settings.keep == "published":
@@ -59,14 +59,14 @@ def scan_batch(batch: Batch, priors: BatchPriors | None) -> Scanned:
     pair_priors = priors.for_pairs(cpg, variant) if priors else None
     hbi, bulk = pairs.hbi(fit, pair_priors.prior if pair_priors else None), pairs.bulk(fit)
 
-    cell_types = piece.study.cell_types
+    cell_types = locus.dataset.cell_types
     rows, columns = np.tril_indices(len(cell_types))
     covariances = np.ascontiguousarray(fit.covariance[:, rows, columns].T)
     evidence = {
         "pair": np.flatnonzero(callable_),
         "cpg": cpg[callable_],
         "is_lead": is_lead[callable_],
-        "dosage_sd": piece.dosages.sd[variant[callable_]],
+        "dosage_sd": locus.dosages.sd[variant[callable_]],
         **by_type("ls_beta", cell_types, fit.beta),
         **dict(zip(covariance_columns(len(cell_types)), covariances, strict=True)),
     }
@@ -91,7 +91,7 @@ def _passing_hbi(batch: Batch, priors: BatchPriors | None) -> tuple[np.ndarray, 
     prior = priors.for_pairs(cpg, variant).prior if priors else None
     hbi = pairs.hbi(pairs.least_squares(np.zeros(len(cpg), bool)), prior)
     # That threshold awaits the count of all pairs, but one window's is always looser.
-    tests = np.maximum(batch.stop - batch.first, 1) * batch.piece.design.n_types
+    tests = np.maximum(batch.stop - batch.first, 1) * batch.locus.design.n_types
     z_cut = -ndtri(PUBLISHED_LEVEL / tests / 2)
     passing = (np.abs(hbi.beta.T) >= z_cut[cpg] * hbi.se.T).any(axis=0)
     return cpg[passing], variant[passing]
@@ -101,7 +101,7 @@ def _with_wanted(
     batch: Batch, cpg: np.ndarray, variant: np.ndarray, wanted: list[tuple[np.ndarray, np.ndarray]]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Add pairs that are kept whatever their p-value, and mark them."""
-    width = max(len(batch.piece.variants), 1)
+    width = max(len(batch.locus.variants), 1)
     extra = [(j * width + v)[batch.responses.status[j] == 0] for j, v in wanted]
     if not sum(map(len, extra)):
         return cpg, variant, np.zeros(len(cpg), bool)
@@ -114,7 +114,7 @@ def _with_wanted(
 
 def _cpg_stats(pairs: Pairs, leads: np.ndarray) -> dict[str, Any]:
     batch, tests = pairs.batch, pairs.tests
-    piece, count = batch.piece, len(batch.cpgs)
+    locus, count = batch.locus, len(batch.cpgs)
     lead = tests.take(leads)
     absent = np.ones(count, bool)
     absent[lead.cpg] = False
@@ -127,33 +127,33 @@ def _cpg_stats(pairs: Pairs, leads: np.ndarray) -> dict[str, Any]:
     status = np.where(absent & (batch.responses.status == 0), len(STATUSES), batch.responses.status)
     least_bulk = np.minimum.reduceat(tests.log_p_bulk, np.searchsorted(tests.cpg, lead.cpg))
     near_first, near_stop = window_bounds(
-        piece.variants.pos, batch.cpgs.pos, min(PROBE_REACH, piece.study.settings.window)
+        locus.variants.pos, batch.cpgs.pos, min(PROBE_REACH, locus.dataset.settings.window)
     )
     return {
         "cpg_id": batch.cpgs.ids,
-        "chrom": pa.repeat(piece.chrom, count),
+        "chrom": pa.repeat(locus.chrom, count),
         "cpg_pos": batch.cpgs.pos,
         "status": pa.array([*STATUSES, "no_variants"]).take(status),
         "n_variants": np.where(absent, 0, batch.stop - batch.first),
-        "variant_id": piece.variants.ids.take(spread(lead.variant)),
+        "variant_id": locus.variants.ids.take(spread(lead.variant)),
         "distance": spread(batch.distance(lead.cpg, lead.variant)),
         "p_any": spread(np.exp(lead.log_p_any)),
         "neg_log10_p": spread(neg_log10(lead.log_p_any)),
         "neg_log10_p_bulk": spread(neg_log10(least_bulk)),
         "mean_beta": batch.mean_beta,
         "variant_at_cpg": near_stop > near_first,
-        **by_type("level", piece.study.cell_types, _levels(batch)),
+        **by_type("level", locus.dataset.cell_types, _levels(batch)),
     }
 
 
 def _levels(batch: Batch) -> np.ndarray:
     """Each type's mean beta value (or as-is value), by regression on the proportions."""
     values, mean = batch.mixing, batch.mean_beta[:, None]
-    if batch.piece.study.scale != "as-is":
+    if batch.locus.dataset.scale != "as-is":
         values = values * (np.log(2) * mean * (1 - mean))
     else:
         mean = np.nanmean(values, axis=1, keepdims=True)
     if len(batch.responses.gaps):
         values = np.where(np.isnan(values), mean, values)
-    proportions = batch.piece.design.proportions
+    proportions = batch.locus.design.proportions
     return np.linalg.solve(proportions @ proportions.T, proportions @ values.T).T

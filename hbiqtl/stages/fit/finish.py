@@ -4,32 +4,32 @@ import logging
 from collections import Counter
 from typing import Any
 
+from hbiqtl.dataset.dataset import Dataset
+from hbiqtl.result import text_table
 from hbiqtl.settings.scan import Fit
-from hbiqtl.stages.engine.study import Study
-from hbiqtl.stages.engine.summary import text_table
 from hbiqtl.stages.fit.checks import check_study, warnings
-from hbiqtl.store.run import UNTESTED, Run
+from hbiqtl.store.run import UNTESTED, RunFolder
 from hbiqtl.store.tables import read_parquet
 
 log = logging.getLogger(__name__)
 
 
-def finish(study: Study, run: Run, settings: Fit) -> dict[str, Any]:
+def finish(dataset: Dataset, run: RunFolder, settings: Fit) -> dict[str, Any]:
     """Call it under the run's lock, once every chunk is done. Returns the scan's counts."""
     record = run.record("fit")
     if record is not None:
         results = record["notes"]
     else:
-        results = {"counts": _counts(run), "checks": check_study(study, run)}
+        results = {"counts": _counts(run), "checks": check_study(dataset, run)}
         run.finish(results)
-        with run.stage("fit", settings, known=study.inputs) as draft:
+        with run.stage("fit", settings, known=dataset.inputs) as draft:
             draft.notes.update(results)
     for warning in warnings(results["checks"]):
         log.warning("%s", warning)
     return results["counts"]
 
 
-def summary(run: Run, counts: dict[str, Any]) -> str:
+def summary(run: RunFolder, counts: dict[str, Any]) -> str:
     rows = [(f"CpGs, {status}", number) for status, number in counts["cpgs"].items()]
     rows += [("Variants, tested", counts["variants"])]
     rows += [(f"Variants, {why}", number) for why, number in counts["variants_dropped"].items()]
@@ -41,7 +41,7 @@ def summary(run: Run, counts: dict[str, Any]) -> str:
     return text_table([f"Scan in {run.path}", "Count"], rows)
 
 
-def _counts(run: Run) -> dict[str, Any]:
+def _counts(run: RunFolder) -> dict[str, Any]:
     """Chunks' counts added up; a name such as `group.item` goes into a dict for its group."""
     totals: Counter[str] = Counter()
     for chunk in range(run.n_chunks):

@@ -10,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, shown
-from hbiqtl.models.replication import agreement
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.models.downstream.replication import agreement
+from hbiqtl.result import text_table
+from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.finished import FinishedRun, shares
 from hbiqtl.settings.downstream import Replicate
-from hbiqtl.stages.engine.meqtls import Calls
-from hbiqtl.stages.engine.revisit import Visit, shares
-from hbiqtl.stages.engine.summary import text_table
 from hbiqtl.stages.replicate.chunk import MATCHES, replicate_chunk
 from hbiqtl.stages.replicate.sources import open_source
 from hbiqtl.store.downstream import REPLICATION, REPLICATION_PAIRS, row_groups
@@ -32,7 +31,7 @@ _RATES = {
 
 
 def run(settings: Replicate) -> str:
-    visit = Visit.of(settings.run, settings)
+    visit = FinishedRun.of(settings.run, settings)
     calls = Calls(visit.run, settings.calls)
     names = calls.categories
     for name in settings.type_map.keys() - set(names):
@@ -73,11 +72,11 @@ def run(settings: Replicate) -> str:
     return _summary(rates, lacking)
 
 
-def _called(visit: Visit, calls: Calls) -> np.ndarray:
+def _called(visit: FinishedRun, calls: Calls) -> np.ndarray:
     """The rows of the study's `planned` that have a call."""
     paths = (visit.path / f"{table}.parquet" for table in calls.tables)
     ids = [rows["cpg_id"].unique() for path in paths for rows in row_groups(path, ["cpg_id"])]
-    return np.flatnonzero(pc.is_in(visit.study.planned["cpg_id"], pa.concat_arrays(ids)))
+    return np.flatnonzero(pc.is_in(visit.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
 
 
 def _rates(path: Path, types: dict[str, str | None], proxies: bool) -> Iterator[dict[str, Any]]:

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hbiqtl.genome.places import between, ranges
 from hbiqtl.inputs.alleles import strand_ambiguous
-from hbiqtl.inputs.places import between, ranges
-from hbiqtl.models.clump import unit_dosages
-from hbiqtl.models.replication import outcomes, proxy_candidates
+from hbiqtl.models.downstream.clump import unit_dosages
+from hbiqtl.models.downstream.replication import outcomes, proxy_candidates
+from hbiqtl.scan.calls import Calls, strongest
+from hbiqtl.scan.finished import ChunkRows, cpg_places
 from hbiqtl.settings.downstream import Replicate
-from hbiqtl.stages.engine.meqtls import Calls, strongest
-from hbiqtl.stages.engine.revisit import Share, cpg_places
 from hbiqtl.stages.replicate.sources import Listing, Source
 from hbiqtl.store.downstream import REPLICATION_PAIRS
 from hbiqtl.store.tables import columns_of, table_of, write_arrow
@@ -21,7 +21,7 @@ MATCHES = ("none", "direct", "proxy")
 _PAIRS_AT_ONCE = 20_000
 
 
-def replicate_chunk(task: tuple[Share, Replicate, Source, Path]) -> int:
+def replicate_chunk(task: tuple[ChunkRows, Replicate, Source, Path]) -> int:
     """Write the chunk's pairs to a file, and return how many the second study gave twice."""
     share, settings, source, out = task
     discovery, tested = Calls(share.visit.run, settings.calls), share.visit.variants
@@ -65,7 +65,7 @@ def replicate_chunk(task: tuple[Share, Replicate, Source, Path]) -> int:
 
 
 def _proxies(
-    share: Share,
+    share: ChunkRows,
     listing: Listing,
     cpg: np.ndarray,
     category: np.ndarray,
@@ -74,7 +74,7 @@ def _proxies(
     min_r2: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's proxy among the variants of its CpG's window (-1 for none), and their r."""
-    tested, window = share.visit.variants, min(share.visit.study.settings.window, 2**31)
+    tested, window = share.visit.variants, min(share.visit.dataset.settings.window, 2**31)
     first, stop = between(tested.places, cpg_place - window, cpg_place + window)
     lowest, size = first.min(), stop.max() - first.min() + 1
     depth = np.bincount(first - lowest, minlength=size) - np.bincount(stop - lowest, minlength=size)

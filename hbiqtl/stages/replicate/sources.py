@@ -12,18 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples
+from hbiqtl.genome.places import CONTIG_SPAN
 from hbiqtl.inputs.alleles import strand_ambiguous
-from hbiqtl.inputs.cells import column_key, examples
-from hbiqtl.inputs.places import CONTIG_SPAN
+from hbiqtl.inputs.fields import column_key
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
 from hbiqtl.inputs.replication import ESTIMATES, ReplicationTable, normal_p
 from hbiqtl.inputs.variant_matcher import Matcher
+from hbiqtl.scan.completion import require_complete
+from hbiqtl.scan.dense import estimates_at
+from hbiqtl.scan.finished import ChunkRows, FinishedRun
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.settings.downstream import Replicate
-from hbiqtl.stages.engine.completion import require_complete
-from hbiqtl.stages.engine.dense import estimates_at
-from hbiqtl.stages.engine.revisit import Share, Visit
 from hbiqtl.store.downstream import BULK
 
 log = logging.getLogger(__name__)
@@ -52,23 +52,27 @@ class Source:
     folder: Path
     categories: dict[int, int]
     """Those of ours that it covers, each with its number for it."""
-    other: Visit | None
+    other: FinishedRun | None
     notes: dict[str, Any]
 
-    def listing(self, share: Share, cpg: np.ndarray) -> Listing:
+    def listing(self, share: ChunkRows, cpg: np.ndarray) -> Listing:
         """cpg: the chunk's CpGs that have calls."""
         return _OtherRun(self, self.other) if self.other else _Table(self, share, cpg)
 
 
 def open_source(
-    visit: Visit, settings: Replicate, their_types: list[str], called: np.ndarray, folder: Path
+    visit: FinishedRun,
+    settings: Replicate,
+    their_types: list[str],
+    called: np.ndarray,
+    folder: Path,
 ) -> Source:
     """called: the rows of `planned` that have calls."""
     if settings.against.is_dir():
         return _open_run(visit, settings, their_types, folder)
     table = ReplicationTable(settings.against, settings.column, settings.match, their_types)
-    ids = visit.study.planned["cpg_id"].take(called).combine_chunks()
-    stops = [chunk.stop for chunk in visit.study.chunks]
+    ids = visit.dataset.planned["cpg_id"].take(called).combine_chunks()
+    stops = [chunk.stop for chunk in visit.dataset.chunks]
     for found in table.estimates(ids, visit.variants):
         found["cpg"] = called[found["cpg"]]
         chunk = np.searchsorted(stops, found["cpg"], "right")
@@ -94,13 +98,13 @@ def open_source(
 
 
 class _Table:
-    def __init__(self, source: Source, share: Share, called: np.ndarray) -> None:
+    def __init__(self, source: Source, share: ChunkRows, called: np.ndarray) -> None:
         path = source.folder / f"{share.chunk}.estimates"
         rows = np.fromfile(path, ESTIMATES) if path.exists() else np.empty(0, ESTIMATES)
         if source.notes["doubtful_strand"]:
             variants = share.visit.variants.table.take(np.ascontiguousarray(rows["variant"]))
             rows = rows[~strand_ambiguous(variants["ref"], variants["alt"])]
-        self._start = share.visit.study.chunks[share.chunk].start
+        self._start = share.visit.dataset.chunks[share.chunk].start
         self._stand_in = np.arange(len(share.planned))
         keys = self._key(rows["cpg"], rows["category"], rows["variant"])
         keys, first, same = np.unique(keys, return_index=True, return_inverse=True)
@@ -130,8 +134,10 @@ class _Table:
         return rows["beta"], rows["p"]
 
 
-def _open_run(visit: Visit, settings: Replicate, their_types: list[str], folder: Path) -> Source:
-    other = Visit.of(settings.against, MovedInputs(moved=settings.moved))
+def _open_run(
+    visit: FinishedRun, settings: Replicate, their_types: list[str], folder: Path
+) -> Source:
+    other = FinishedRun.of(settings.against, MovedInputs(moved=settings.moved))
     require_complete(other.run)
     if other.path.samefile(visit.path):
         raise InputError(f"{settings.against}: is this run itself; --against needs a second study.")
@@ -146,9 +152,9 @@ def _open_run(visit: Visit, settings: Replicate, their_types: list[str], folder:
             "%d sample IDs are in both runs; shared people inflate replication.", len(shared)
         )
 
-    theirs = other.study.planned
+    theirs = other.dataset.planned
     cpg = ProbeIndex(theirs["cpg_id"].combine_chunks()).find(
-        visit.study.planned["cpg_id"].combine_chunks()
+        visit.dataset.planned["cpg_id"].combine_chunks()
     )
     if (cpg < 0).all():
         raise InputError(f"{settings.against}: tested none of the CpGs of {settings.run}.")
@@ -175,7 +181,7 @@ class _OtherRun:
 
     repeated = 0
 
-    def __init__(self, source: Source, other: Visit) -> None:
+    def __init__(self, source: Source, other: FinishedRun) -> None:
         self._other, self._categories = other, np.zeros(32, np.int64)
         self._categories[list(source.categories)] = list(source.categories.values())
         self._cpg, self._cpg_place = np.load(source.folder / "cpgs.npy", mmap_mode="r")
@@ -186,7 +192,7 @@ class _OtherRun:
 
     def has(self, cpg: np.ndarray, category: np.ndarray, variant: np.ndarray) -> np.ndarray:
         distance = self._other.variants.places[self._variant[variant]] - self._cpg_place[cpg]
-        near = np.abs(distance) <= min(self._other.study.settings.window, CONTIG_SPAN // 2)
+        near = np.abs(distance) <= min(self._other.dataset.settings.window, CONTIG_SPAN // 2)
         return self.has_variants(variant) & (self._cpg_place[cpg] >= 0) & near
 
     def estimates(

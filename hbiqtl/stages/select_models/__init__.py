@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, shown
+from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.manifest import read_manifest
 from hbiqtl.inputs.newick import read_newick
 from hbiqtl.models.lineage import Lineage
@@ -19,10 +18,10 @@ from hbiqtl.models.markers.candidates import Candidates
 from hbiqtl.models.markers.effects import type_means
 from hbiqtl.models.markers.evidence import STATUSES
 from hbiqtl.models.markers.fit import GroupFit, Method, NothingTestedError, fit_group
+from hbiqtl.parallel.tasks import worker_count
+from hbiqtl.result import text_table
 from hbiqtl.settings.common import Resources
 from hbiqtl.settings.markers import SelectModels
-from hbiqtl.stages.engine.pool import worker_count
-from hbiqtl.stages.engine.summary import text_table
 from hbiqtl.stages.select_models import summaries, tables
 from hbiqtl.stages.select_models.reference import write_reference
 from hbiqtl.stages.select_models.results import Results

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hbiqtl.models.deconvolution import LEAST_SEPARATION, choose_panel, singular_values
+from hbiqtl.models.cohort.deconvolution import MIN_SEPARATION, choose_panel, singular_values
 from hbiqtl.models.markers.effects import SEX_DIFFERENCE, type_means
 from hbiqtl.settings.markers import SelectModels
 from hbiqtl.stages.select_models.results import Results
@@ -47,7 +47,7 @@ def write_reference(
     lines = zip(sites.ids.take(rows[chosen]).to_pylist(), *profiles.T, strict=True)
     write_tsv(path, ["cpg_id", *cell_types], lines)
     spread = singular_values(profiles)
-    usable = bool(spread[0] >= LEAST_SEPARATION)
+    usable = bool(spread[0] >= MIN_SEPARATION)
     if not usable:
         log.warning(
             "The %d CpGs of reference.tsv do not tell all the cell types apart, so "

@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples
-from hbiqtl.inputs.contigs import contig_key
+from hbiqtl.errors import InputError, examples
+from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.stages.select_models.study import Study
 

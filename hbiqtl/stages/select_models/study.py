@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples, first_repeat, shown
+from hbiqtl.dataset.beta_matrix import read_beta
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import first_repeat
 from hbiqtl.inputs.matrix import Matrix, open_matrix
 from hbiqtl.inputs.probes import ProbeIndex
 from hbiqtl.inputs.sample_sheet import SampleSheet, SortedSample, read_sample_sheet
 from hbiqtl.settings.markers import SelectModels
-from hbiqtl.stages.engine.beta_matrix import read_beta
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ import logging
 
 import numpy as np
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.cells import examples
+from hbiqtl.errors import InputError, examples
 from hbiqtl.inputs.sample_sheet import NO_GROUP, group_key
 from hbiqtl.models.markers.effects import Validation
 from hbiqtl.settings.markers import SelectModels

@@ -13,9 +13,9 @@ from pysam import BGZFile, tabix_index
 from hbiqtl.errors import InputError
 from hbiqtl.inputs.text import BGZF_END
 from hbiqtl.models.simulation.genome import Segment, lay_out
+from hbiqtl.parallel.tasks import run_tasks
+from hbiqtl.result import text_table
 from hbiqtl.settings.simulate import Simulate
-from hbiqtl.stages.engine.pool import run_tasks
-from hbiqtl.stages.engine.summary import text_table
 from hbiqtl.stages.simulate.cast import cast_of, sample_files
 from hbiqtl.stages.simulate.extras import extra_parts, gene_sets
 from hbiqtl.stages.simulate.segment import Drawn, Part, cohort_parts

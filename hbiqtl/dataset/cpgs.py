@@ -1,0 +1,80 @@
+"""Which CpGs are tested, and runs of them along one contig."""
+
+import logging
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hbiqtl.dataset.methylation import Survey
+from hbiqtl.inputs.probes import base_ids
+from hbiqtl.inputs.tables import read_ids
+from hbiqtl.settings.common import MethylationOptions
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cpgs:
+    """CpGs of one contig, sorted by position."""
+
+    contig: str
+    ids: pa.Array
+    pos: np.ndarray
+    row: np.ndarray
+    """Where their values lie in the methylation cache."""
+
+    @classmethod
+    def by_contig(cls, index: pa.Table) -> Iterator["Cpgs"]:
+        """Split rows of a methylation index, in its order, that all have a position."""
+        runs = pc.run_end_encode(index["contig"].combine_chunks())
+        bounds = pairwise([0, *runs.run_ends.to_pylist()])
+        for contig, (start, stop) in zip(runs.values.to_pylist(), bounds, strict=True):
+            rows = index.slice(start, stop - start)
+            ids = rows["cpg_id"].combine_chunks()
+            yield cls(contig, ids, rows["pos"].to_numpy(), rows["row"].to_numpy())
+
+    def __len__(self) -> int:
+        return len(self.pos)
+
+    def __getitem__(self, span: slice) -> "Cpgs":
+        return Cpgs(self.contig, self.ids[span], self.pos[span], self.row[span])
+
+
+def named(index: pa.Table, ids: Collection[str]) -> np.ndarray:
+    """Which rows have one of these IDs, with or without an EPICv2 suffix."""
+    own, wanted = index["cpg_id"].combine_chunks(), pa.array(list(ids), pa.string())
+    return _mask(pc.or_(pc.is_in(own, wanted), pc.is_in(base_ids(own), wanted)))
+
+
+def reasons_to_skip(
+    methylation: Survey, options: MethylationOptions, contigs: Collection[str]
+) -> dict[str, np.ndarray]:
+    """A mask over the index for each status, in order of precedence."""
+    index, reasons = methylation.index, {}
+    if options.exclude_probes:
+        reasons["excluded"] = named(index, read_ids(options.exclude_probes))
+        if not reasons["excluded"].any():
+            log.warning(
+                "%s: its first column names none of the %s CpGs read, so none is left out",
+                options.exclude_probes,
+                f"{len(index):,}",
+            )
+    missing_share = index["n_missing"].to_numpy() / methylation.n_samples
+    return reasons | {
+        "no_position": _mask(index["contig"].is_null()),
+        "contig_absent": ~on_contigs(index, contigs),
+        "too_many_missing": missing_share > options.max_missing_methylation,
+        "constant": _mask(index["constant"]),
+    }
+
+
+def on_contigs(index: pa.Table, contigs: Collection[str]) -> np.ndarray:
+    return _mask(pc.is_in(index["contig"], pa.array(list(contigs), pa.string())))
+
+
+def _mask(flags: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)

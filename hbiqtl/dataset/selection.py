@@ -1,0 +1,84 @@
+"""Which CpGs a scan takes on, and why it leaves the others."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from hbiqtl.dataset.cpgs import Cpgs, named, on_contigs, reasons_to_skip
+from hbiqtl.dataset.inspection import Inspection
+from hbiqtl.dataset.methylation import Survey
+from hbiqtl.errors import InputError, examples
+from hbiqtl.genome.contigs import contig_key
+from hbiqtl.inputs.local_covariates import LocalCovariates
+from hbiqtl.inputs.probes import base_ids
+from hbiqtl.settings.common import parse_region
+from hbiqtl.settings.scan import Scan
+
+
+@dataclass(frozen=True)
+class Selection:
+    path: Path
+    genotype_contigs: list[str]
+    planned: pa.Table
+    skipped: pa.Table
+    """Both are rows of the methylation index; these have a `status` too."""
+
+    def skipped_counts(self) -> dict[str, int]:
+        counts = self.skipped["status"].value_counts().to_pylist()
+        return {row["values"]: row["counts"] for row in counts}
+
+    def require_any(self) -> None:
+        if len(self.planned):
+            return
+        counts = self.skipped_counts()
+        detail = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+        if "contig_absent" in counts:
+            ours = self.skipped["chrom"].drop_null().unique().to_pylist()
+            detail += (
+                f"; its contigs are {examples(ours, 3)}, and the genotypes' are "
+                f"{examples(self.genotype_contigs, 3)}"
+            )
+        raise InputError(f"{self.path}: no CpG is left to test ({detail}).")
+
+
+def select_cpgs(inspection: Inspection, methylation: Survey, contigs: dict[str, str]) -> Selection:
+    """contigs: the genotypes' names, by key."""
+    settings, index = inspection.settings, methylation.index
+    reasons = {"not_selected": ~_asked_for(settings, index)}
+    reasons |= reasons_to_skip(methylation, settings, contigs)
+    if inspection.cohort.local is not None:
+        placed = ~reasons["no_position"]
+        reasons["no_local_covariates"] = _outside_segments(inspection.cohort.local, index, placed)
+    reason = np.select(list(reasons.values()), range(len(reasons)), -1)
+    statuses = pa.array(list(reasons)).take(reason[reason >= 0])
+    skipped = index.filter(reason >= 0).append_column("status", statuses)
+    return Selection(
+        settings.methylation, list(contigs.values()), index.filter(reason < 0), skipped
+    )
+
+
+def _asked_for(settings: Scan, index: pa.Table) -> np.ndarray:
+    selected, wanted = np.ones(len(index), bool), settings.cpg_ids()
+    if wanted:
+        selected = named(index, wanted)
+        found = index.filter(selected)["cpg_id"].combine_chunks()
+        if absent := sorted(set(wanted).difference(found.to_pylist(), base_ids(found).to_pylist())):
+            raise InputError(f"{settings.methylation}: no CpG is named {examples(absent)} (--cpg).")
+    if settings.region is not None:
+        contig, start, end = parse_region(settings.region)
+        pos = index["pos"].to_numpy()
+        selected = (
+            selected & on_contigs(index, [contig_key(contig)]) & (pos >= start) & (pos <= end)
+        )
+    return selected
+
+
+def _outside_segments(local: LocalCovariates, index: pa.Table, placed: np.ndarray) -> np.ndarray:
+    segments = [
+        local.segment_of(run.contig, run.pos) for run in Cpgs.by_contig(index.filter(placed))
+    ]
+    outside = np.zeros(len(index), bool)
+    outside[placed] = np.concatenate([[], *segments]) < 0
+    return outside

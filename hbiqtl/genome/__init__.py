@@ -1,0 +1,1 @@
+"""Chromosomes' names, and places along them."""

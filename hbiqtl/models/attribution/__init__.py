@@ -1,0 +1,1 @@
+"""Which cell types an effect lies in."""

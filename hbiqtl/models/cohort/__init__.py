@@ -1,0 +1,1 @@
+"""What the data say of the people: relatives, swaps and cell proportions."""

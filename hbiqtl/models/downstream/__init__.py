@@ -1,0 +1,1 @@
+"""Clumps, colocalization, enrichment and replication."""

@@ -1,0 +1,1 @@
+"""The test of every pair, and the effects of those kept."""

@@ -1,0 +1,269 @@
+"""Complete-case least squares for chosen pairs, per ALT allele.
+
+With Z the residual of proportions * dosage, a pair's Gram matrix is A = Z'Z. Its evidence is
+b = A^-1 Z'y on the mixing scale, with covariance V = A^-1 Z' diag(e^2 + h s^2) Z A^-1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hbiqtl.accelerate import in_place_kernel, kernel
+from hbiqtl.models.kernels.small_matrices import (
+    add_product,
+    add_related,
+    aligned_zeros,
+    column_squares,
+    copy_rows,
+    dots,
+    gram_matrix,
+    padded,
+    product,
+    row_dots,
+    scale_columns,
+    sum_squares,
+    whitener,
+    zero_columns,
+)
+from hbiqtl.models.scan.association import Tests
+from hbiqtl.models.scan.design import Design
+from hbiqtl.models.scan.dosages import Dosages, centre
+from hbiqtl.models.scan.responses import Responses
+
+
+class LeastSquares(NamedTuple):
+    grams: np.ndarray
+    """(distinct, types, types). A variant has one A for all the CpGs without gaps."""
+    gram_of: np.ndarray
+    singular: np.ndarray
+    beta: np.ndarray
+    """(pairs with evidence, types); NaN where singular."""
+    covariance: np.ndarray
+
+
+class _Terms(NamedTuple):
+    """One variant's K terms, for one set of gaps. Reused, so that no pair allocates."""
+
+    raw: np.ndarray
+    unit: np.ndarray
+    """Orthonormal rows that span Z: factor @ Z."""
+    leverage: np.ndarray
+    raw_gram: np.ndarray
+    gram: np.ndarray
+    factor: np.ndarray
+    raw_fitted: np.ndarray
+    fitted: np.ndarray
+    whitened: np.ndarray
+    spare: np.ndarray
+    square: np.ndarray
+    ones: np.ndarray
+    """One for each pair of relatives."""
+
+
+def least_squares(
+    design: Design,
+    responses: Responses,
+    dosages: Dosages,
+    cpg: np.ndarray,
+    variant: np.ndarray,
+    wants_evidence: np.ndarray,
+) -> LeastSquares:
+    types, n, rank = design.n_types, design.n_samples, len(design.basis)
+    count = np.count_nonzero(wants_evidence)
+    out = LeastSquares(
+        np.empty((len(cpg), types, types)),
+        np.empty(len(cpg), np.int64),
+        np.empty(len(cpg), bool),
+        np.full((count, types), np.nan),
+        np.full((count, types, types), np.nan),
+    )
+    terms = _Terms(
+        raw=aligned_zeros(types, n),
+        unit=aligned_zeros(types, n),
+        leverage=aligned_zeros(1, n)[0],
+        raw_gram=np.empty((types, types)),
+        gram=np.empty((types, types)),
+        factor=np.empty((types, types)),
+        raw_fitted=np.empty((types, rank)),
+        fitted=np.empty((types, rank)),
+        whitened=np.empty((types, rank)),
+        spare=aligned_zeros(types + 3, n),
+        square=np.empty((4, types, types)),
+        ones=np.ones(len(design.related)),
+    )
+    design = design.padded()
+    slot = np.where(wants_evidence, np.cumsum(wants_evidence) - 1, -1)
+    leverage = _design_leverage(design.basis, responses, np.unique(cpg[wants_evidence]))
+    distinct = _fit(
+        design, responses, dosages, cpg, variant, _by_variant(variant), slot, leverage, terms, out
+    )
+    return out._replace(grams=out.grams[:distinct])
+
+
+def bulk_effects(
+    responses: Responses, dosages: Dosages, tests: Tests, fit: LeastSquares
+) -> tuple[np.ndarray, np.ndarray]:
+    """The effect of the dosage alone and its standard error. The K terms add up to the dosage."""
+    squares, cross = np.einsum("ijk->i", fit.grams)[fit.gram_of], np.einsum("ij->i", tests.cross)
+    squares[squares <= 1e-9 * dosages.residual_squares[tests.variant]] = np.nan
+    beta = cross / squares
+    unexplained = np.maximum(responses.sum_squares[tests.cpg] - beta * cross, 0)
+    return beta, np.sqrt(unexplained / (responses.n - responses.rank - 1)[tests.cpg] / squares)
+
+
+@kernel
+def _design_leverage(basis: np.ndarray, responses: Responses, cpgs: np.ndarray) -> np.ndarray:
+    """Each sample's leverage from C, in the rows `cpgs`; 0 at a CpG's gaps."""
+    out, unit = np.empty((len(responses.n), basis.shape[1])), padded(basis)
+    complete = np.empty((1, basis.shape[1]))
+    column_squares(basis, complete[0])
+    for j in cpgs:
+        gaps = responses.gaps[responses.gap_start[j] : responses.gap_start[j + 1]]
+        if len(gaps):
+            product(responses.gap_whitener[j], basis, unit)
+            zero_columns(unit, gaps)
+            column_squares(unit, out[j])
+        else:
+            copy_rows(complete, out[j : j + 1])
+    return out
+
+
+@kernel
+def _by_variant(variant: np.ndarray) -> np.ndarray:
+    """A stable order, by counting."""
+    order = np.empty(len(variant), np.int64)
+    if len(variant):
+        lowest = variant.min()
+        place = np.zeros(variant.max() - lowest + 2, np.int64)
+        for v in variant:
+            place[v - lowest + 1] += 1
+        for v in range(1, len(place)):
+            place[v] += place[v - 1]
+        for i in range(len(variant)):
+            order[place[variant[i] - lowest]] = i
+            place[variant[i] - lowest] += 1
+    return order
+
+
+@in_place_kernel
+def _fit(
+    design: Design,
+    responses: Responses,
+    dosages: Dosages,
+    cpg: np.ndarray,
+    variant: np.ndarray,
+    order: np.ndarray,
+    slot: np.ndarray,
+    design_leverage: np.ndarray,
+    terms: _Terms,
+    out: LeastSquares,
+) -> int:
+    """Go variant by variant, so that all its CpGs without gaps share one decomposition.
+
+    Returns the number of Gram matrices.
+    """
+    types = len(design.proportions)
+    dosage = terms.spare[-1]
+    gap_start, gram_of, is_singular = responses.gap_start, out.gram_of, out.singular
+    distinct, current, without_gaps, singular, has_unit = 0, -1, False, False, False
+    for pair in order:
+        j, v = cpg[pair], variant[pair]
+        if v != current:
+            centre(dosages.values[v], dosages.mean[v], dosage)
+            scale_columns(design.proportions, dosage, terms.raw)
+            gram_matrix(terms.raw, None, terms.raw_gram)
+            dots(terms.raw, design.basis, terms.raw_fitted)
+            current, without_gaps = v, False
+        low, high = gap_start[j], gap_start[j + 1]
+        if low < high or not without_gaps:
+            gaps = responses.gaps[low:high]
+            singular = _decompose(design.basis, gaps, responses.gap_whitener[j], terms) < types
+            copy_rows(terms.gram, out.grams[distinct])
+            distinct, without_gaps, has_unit = distinct + 1, low == high, False
+        gram_of[pair], is_singular[pair] = distinct - 1, singular
+        if slot[pair] < 0 or singular:
+            continue
+        if not has_unit:
+            product(terms.factor, terms.raw, terms.unit)
+            product(terms.factor, terms.fitted, terms.whitened)
+            add_product(terms.unit, -1.0, terms.whitened, design.basis)
+            zero_columns(terms.unit, responses.gaps[low:high])
+            column_squares(terms.unit, terms.leverage)
+            has_unit = True
+        degrees = responses.n[j] - responses.rank[j] - types
+        y = responses.residuals[j, 1:]
+        _meat(design, y, design_leverage[j], degrees, terms)
+        _unwhiten(terms.factor, terms.square, out.beta[slot[pair]], out.covariance[slot[pair]])
+    return distinct
+
+
+@in_place_kernel
+def _unwhiten(factor: np.ndarray, square: np.ndarray, beta: np.ndarray, out: np.ndarray) -> None:
+    """From the orthonormal terms back to the cell types: b = F't and V = F'MF."""
+    types = len(factor)
+    for a in range(types):
+        beta[a] = 0.0
+        for k in range(a, types):
+            beta[a] += factor[k, a] * square[0, 0, k]
+        for b in range(types):
+            total = 0.0
+            for k in range(a, types):
+                total += factor[k, a] * square[1, k, b]
+            square[2, a, b] = total
+        for b in range(a + 1):
+            total = 0.0
+            for k in range(b, types):
+                total += square[2, a, k] * factor[k, b]
+            out[a, b] = out[b, a] = total
+
+
+@in_place_kernel
+def _decompose(basis: np.ndarray, gaps: np.ndarray, gap_whitener: np.ndarray, terms: _Terms) -> int:
+    """Take the gaps and C out of the raw terms' Gram matrix, and return its rank."""
+    types = len(terms.raw)
+    copy_rows(terms.raw_fitted, terms.fitted)
+    if len(gaps):
+        for gap in gaps:
+            for c in range(len(basis)):
+                for a in range(types):
+                    terms.fitted[a, c] -= terms.raw[a, gap] * basis[c, gap]
+        dots(terms.fitted, gap_whitener, terms.whitened)
+        product(terms.whitened, gap_whitener, terms.fitted)
+        gram_matrix(terms.whitened, None, terms.gram)
+    else:
+        gram_matrix(terms.fitted, None, terms.gram)
+    for a in range(types):
+        for b in range(a + 1):
+            total = terms.raw_gram[a, b] - terms.gram[a, b]
+            for gap in gaps:
+                total -= terms.raw[a, gap] * terms.raw[b, gap]
+            terms.gram[a, b] = terms.gram[b, a] = total
+    return whitener(terms.gram, terms.raw_gram, terms.factor)
+
+
+@in_place_kernel
+def _meat(
+    design: Design,
+    y: np.ndarray,
+    design_leverage: np.ndarray,
+    degrees: int,
+    terms: _Terms,
+) -> None:
+    """On the orthonormal terms: the estimate in square[0, 0], its covariance in square[1]."""
+    (types, n), spare, square = terms.unit.shape, terms.spare, terms.square
+    weighted, error, weight = spare[:types], spare[types : types + 1], spare[types + 1]
+    copy_rows(y, error)
+    row_dots(error[0], terms.unit, square[0, 0])
+    add_product(error, -1.0, square[0], terms.unit)
+    variance = sum_squares(error[0]) / degrees
+    for t in range(n):
+        weight[t] = error[0, t] ** 2 + (design_leverage[t] + terms.leverage[t]) * variance
+    gram_matrix(terms.unit, weight, square[1])
+    if len(design.related):
+        # Relatives' errors go together, as in a cluster-robust variance. A chain of relatives
+        # is no cluster and can spoil the matrix; then it stays as for unrelated people.
+        scale_columns(terms.unit, error[0], weighted)
+        copy_rows(square[1], square[2])
+        add_related(weighted, design.related, terms.ones, square[2])
+        if whitener(square[2], square[1], square[3]) == types:
+            copy_rows(square[2], square[1])

@@ -1,0 +1,1 @@
+"""Running tasks: workers, Dask, resources and progress."""

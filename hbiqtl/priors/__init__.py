@@ -1,0 +1,1 @@
+"""Priors from sorted cells: building them, and looking them up for a scan."""

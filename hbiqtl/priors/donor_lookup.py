@@ -1,0 +1,224 @@
+"""The donors' data, lined up with a piece of the scan, and regressed again for chosen pairs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from hbiqtl.dataset.cpgs import Cpgs
+from hbiqtl.genome.places import between
+from hbiqtl.inputs.alleles import match_variants
+from hbiqtl.inputs.genotypes import Variants
+from hbiqtl.models.priors.adjustment import Adjustment, prior_moments
+from hbiqtl.models.priors.regression import SortedType
+from hbiqtl.models.scale import beta_values
+from hbiqtl.models.scan.design import Design, make_design
+from hbiqtl.models.scan.emiwls import Prior
+from hbiqtl.priors.folder import PriorsFolder, column_of, integers_of, rows_of
+from hbiqtl.priors.matching import PairPriors, all_with, in_batch, match_sites
+from hbiqtl.scan.locus import Batch, Locus, window_bounds
+
+MIN_SHARED_VARIANTS = 0.02
+"""Of the sparser set. Two genome builds share a few in a thousand by chance."""
+
+
+@dataclass(frozen=True)
+class _Type:
+    number: int
+    place: int
+    """Among the bulk's types."""
+    design: Design
+    columns: np.ndarray
+    adjustment: Adjustment
+
+
+class DonorPriors:
+    CPG_MATCHING = (
+        "They are matched by position, so check that the genome builds agree, and that both "
+        "count from 1."
+    )
+    VARIANT_MATCHING = (
+        "They are matched by position and alleles, so check that the genome builds agree."
+    )
+
+    def __init__(self, folder: PriorsFolder, places: dict[int, int]) -> None:
+        self.folder, arrays = folder, folder.data.read_types()
+        notes, self.types = list(folder.notes["types"].values()), []
+        for k, place in places.items():
+            basis = arrays[f"basis_{k}"]
+            design = make_design(np.ones((basis.shape[1], 1)))._replace(basis=basis)
+            adjustment = Adjustment(notes[k]["pairs_tested"], arrays.get(f"q_values_{k}"))
+            self.types.append(_Type(k, place, design, arrays[f"columns_{k}"], adjustment))
+
+    def types_without_cpgs(self, index: pa.Table) -> list[int]:
+        """The types, by number, that have a value at none of these CpGs."""
+        lacking = [kind.number for kind in self.types]
+        for cpgs in Cpgs.by_contig(index):
+            for sites in self._tables_near(cpgs, "sites"):
+                shared = np.isin(integers_of(sites, "pos"), cpgs.pos)
+                lacking = [
+                    k for k in lacking if np.isnan(rows_of(sites, f"values_{k}")[shared]).all()
+                ]
+                if not lacking:
+                    return []
+        return lacking
+
+    def has_data(self, cpgs: Cpgs) -> np.ndarray:
+        known = [integers_of(sites, "pos") for sites in self._tables_near(cpgs, "sites")]
+        return np.isin(cpgs.pos, np.concatenate([np.empty(0, np.int64), *known]))
+
+    def shares_variants(self, cpg: Cpgs, ours: Variants) -> bool:
+        """Whether the donors have a fair share of the variants in one CpG's window."""
+        for theirs in self._tables_near(cpg, "variants"):
+            pos = integers_of(theirs, "pos")
+            own = slice(*map(int, between(pos, ours.pos[0], ours.pos[-1])))
+            ref, alt = column_of(theirs, "ref")[own], column_of(theirs, "alt")[own]
+            match = match_variants(ours.pos, ours.ref, ours.alt, pos[own], ref, alt)
+            if (match.index >= 0).sum() > MIN_SHARED_VARIANTS * min(len(ours), len(ref)):
+                return True
+        return False
+
+    def _tables_near(self, cpgs: Cpgs, name: str) -> Iterator[pa.Table]:
+        for part in self.folder.parts_near(cpgs.contig, cpgs.pos[0], cpgs.pos[-1]):
+            yield self.folder.data.read(f"{part}.{name}")
+
+    def for_locus(self, locus: Locus) -> "DonorLocus":
+        return DonorLocus(self, locus)
+
+
+class DonorLocus:
+    """Rows follow the piece's CpGs or variants, and dosages count the bulk cohort's ALT."""
+
+    def __init__(self, source: DonorPriors, locus: Locus) -> None:
+        self.types, self._locus, folder = source.types, locus, source.folder
+        self.window: int = folder.notes["window"]
+        cpgs, variants, count = locus.cpgs, locus.variants, len(self.types)
+        self.values = [np.full((len(cpgs), len(t.columns)), np.nan) for t in self.types]
+        self.correlation = np.tile(np.eye(count), (len(cpgs), 1, 1))
+        self.usable = np.zeros((len(variants), count), bool)
+        self._dosages = np.zeros((len(variants), len(folder.notes["donors"])), np.float32)
+        self._sign = np.zeros(len(variants), np.int8)
+        self._placed = np.zeros(len(variants), bool)
+        reach, strong = locus.dataset.settings.window, [np.empty((2, 0), np.int64)]
+        for part in folder.parts_near(cpgs.contig, cpgs.pos[0] - reach, cpgs.pos[-1] + reach):
+            site_of = self._take_sites(folder.data.read(f"{part}.sites"))
+            variant_of = self._take_variants(folder.data.read(f"{part}.variants"))
+            if (site_of >= 0).any():
+                strong.append(self._strong(folder.data.read(f"{part}.strong"), site_of, variant_of))
+        cpg, variant = np.hstack(strong)
+        self.strong = np.divmod(np.unique(cpg * len(variants) + variant), max(len(variants), 1))
+        self.present = np.column_stack([~np.isnan(own).all(axis=1) for own in self.values])
+        everyone = self._dosages.shape[1]
+        self.dosages = [
+            self._dosages if len(t.columns) == everyone else self._dosages.take(t.columns, axis=1)
+            for t in self.types
+        ]
+
+    def _take_sites(self, sites: pa.Table) -> np.ndarray:
+        cpgs, ids = self._locus.cpgs, column_of(sites, "cpg_id")
+        found = match_sites(cpgs.pos, cpgs.ids, integers_of(sites, "pos"), ids)
+        own = np.flatnonzero(found >= 0)
+        for kind, values in zip(self.types, self.values, strict=True):
+            values[own] = rows_of(sites, f"values_{kind.number}")[found[own]]
+        flat, numbers = rows_of(sites, "correlation"), [kind.number for kind in self.types]
+        size = round(flat.shape[1] ** 0.5)
+        self.correlation[own] = flat.reshape(-1, size, size)[found[own]][:, numbers][..., numbers]
+        return found
+
+    def _take_variants(self, theirs: pa.Table) -> np.ndarray:
+        ours, pos = self._locus.variants, integers_of(theirs, "pos")
+        found = np.full(len(ours), -1)
+        if not len(ours) or not len(pos):
+            return found
+        a = slice(*map(int, between(ours.pos, pos[0], pos[-1])))
+        b = slice(*map(int, between(pos, ours.pos[0], ours.pos[-1])))
+        ref, alt = column_of(theirs, "ref")[b], column_of(theirs, "alt")[b]
+        match = match_variants(ours.pos[a], ours.ref[a], ours.alt[a], pos[b], ref, alt)
+        found[a] = np.where(match.index >= 0, match.index + b.start, -1)
+        own = np.flatnonzero(found >= 0)
+        self._placed[a] |= np.isin(ours.pos[a], pos[b])
+        self._sign[own] = match.sign[own - a.start]
+        self._dosages[own] = rows_of(theirs, "dosages").take(found[own], axis=0)
+        flipped = own[self._sign[own] < 0]
+        self._dosages[flipped] = 2 - self._dosages[flipped]
+        numbers = [kind.number for kind in self.types]
+        self.usable[own] = rows_of(theirs, "usable").take(found[own], axis=0)[:, numbers]
+        return found
+
+    def _strong(self, pairs: pa.Table, site_of: np.ndarray, variant_of: np.ndarray) -> np.ndarray:
+        used = np.isin(integers_of(pairs, "type"), [kind.number for kind in self.types])
+        pair, cpg = all_with(site_of, integers_of(pairs, "site")[used])
+        kept, variant = all_with(variant_of, integers_of(pairs, "variant")[used][pair])
+        return np.array([cpg[kept], variant])
+
+    def counts(self, seen: int) -> dict[str, int]:
+        locus = self._locus
+        new, mismatched = locus.variants.pos > seen, self._placed & (self._sign == 0)
+        window = min(self.window, locus.dataset.settings.window)
+        first, stop = window_bounds(locus.variants.pos, locus.cpgs.pos, window)
+        patterns, pairs = self.present @ (1 << np.arange(len(self.types))), 0
+        for pattern, example in zip(*np.unique(patterns, return_index=True), strict=True):
+            before = np.r_[0, np.cumsum(self.usable @ self.present[example])]
+            pairs += int((before[stop] - before[first])[patterns == pattern].sum())
+        return {
+            "priors.cpgs_matched": int(np.count_nonzero(patterns)),
+            "priors.variants_matched": int(np.count_nonzero(self._sign[new])),
+            "priors.alleles_flipped": int(np.count_nonzero(self._sign[new] < 0)),
+            "priors.alleles_mismatched": int(np.count_nonzero(mismatched[new])),
+            "priors.pairs_with_data": pairs,
+        }
+
+    def for_batch(self, batch: Batch) -> "DonorBatch":
+        return DonorBatch(self, batch)
+
+
+@dataclass(frozen=True)
+class DonorBatch:
+    donors: DonorLocus
+    batch: Batch
+
+    def supported(self) -> tuple[np.ndarray, np.ndarray]:
+        return in_batch(self.batch, *self.donors.strong)
+
+    def for_pairs(self, cpg: np.ndarray, variant: np.ndarray) -> PairPriors:
+        donors, batch = self.donors, self.batch
+        shape = (len(cpg), batch.locus.design.n_types)
+        mean, variance = np.zeros((2, *shape))
+        beta, se = np.full((2, *shape), np.nan)
+        near = np.abs(batch.distance(cpg, variant)) <= donors.window
+        for k, kind in enumerate(donors.types):
+            present = donors.present[batch.span, k]
+            pairs = np.flatnonzero(near & present[cpg] & donors.usable[variant, k])
+            if not len(pairs):
+                continue
+            m_scale = donors.values[k][batch.span][present]
+            cells = SortedType.of(kind.design, m_scale, self._mixing_scale(m_scale, present))
+            row = (np.cumsum(present) - 1)[cpg[pairs]]
+            effects = cells.effects(donors.dosages[k], row, variant[pairs])
+            moments = prior_moments(
+                effects.weights(kind.adjustment), effects.beta[0], effects.se[0]
+            )
+            mean[pairs, kind.place], variance[pairs, kind.place] = moments
+            beta[pairs, kind.place], se[pairs, kind.place] = (
+                effects.beta[1],
+                effects.likelihood_se(),
+            )
+        correlation, group = self._correlations()
+        return PairPriors(Prior(mean, variance, correlation, group[cpg] * near), beta, se)
+
+    def _mixing_scale(self, m_scale: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """Divided as the bulk's values are, by the bulk's mean, so that effects compare."""
+        if self.batch.locus.dataset.scale == "as-is":
+            return m_scale
+        mean = self.batch.mean_beta[present, None]
+        return beta_values(m_scale) / (np.log(2) * mean * (1 - mean))
+
+    def _correlations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The batch's distinct R, the identity first, and each CpG's place among them."""
+        own = self.donors.correlation[self.batch.span]
+        correlated = np.count_nonzero(own, axis=(1, 2)) > own.shape[1]
+        whole = np.tile(np.eye(self.batch.locus.design.n_types), (1 + correlated.sum(), 1, 1))
+        places = np.array([kind.place for kind in self.donors.types])
+        whole[1:, places[:, None], places] = own[correlated]
+        return whole, np.cumsum(correlated) * correlated

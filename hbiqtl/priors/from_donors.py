@@ -1,0 +1,195 @@
+"""Priors from the donors' own genotypes and methylation."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hbiqtl.dataset.cpgs import Cpgs, reasons_to_skip
+from hbiqtl.dataset.genotypes import cached_genotypes
+from hbiqtl.dataset.methylation import Methylation, cached_methylation, require_positions
+from hbiqtl.errors import InputError
+from hbiqtl.inputs import arrow
+from hbiqtl.inputs.donors import Donors, read_donors
+from hbiqtl.inputs.genotypes import GenotypeFiles, Genotypes
+from hbiqtl.inputs.value_range import SCALE_NAMES
+from hbiqtl.models.priors.adjustment import Adjustment
+from hbiqtl.models.priors.regression import donor_design
+from hbiqtl.models.scan.design import Design
+from hbiqtl.parallel.tasks import run_tasks, worker_count
+from hbiqtl.priors.donor_chunks import CellType, Job, Part, select_part, store_part
+from hbiqtl.priors.folder import PriorsData, rows_column
+from hbiqtl.priors.matching import match_sites
+from hbiqtl.scan.plan import plan_chunks, worker_bytes
+from hbiqtl.settings.priors import Priors
+from hbiqtl.store.cache import Cache
+from hbiqtl.store.tables import write_arrow
+
+log = logging.getLogger(__name__)
+
+MIN_DONORS = 10
+"""Beyond one for each covariate."""
+
+
+def build(
+    settings: Priors, files: GenotypeFiles, data: PriorsData, scratch: Path
+) -> dict[str, Any]:
+    """Fill `data`, and return the notes for its record."""
+    cohorts = {
+        name: read_donors(path, settings, files.samples, scratch)
+        for name, path in settings.sorted.items()
+    }
+    designs = [_design(name, cohort, settings) for name, cohort in cohorts.items()]
+    donors = sorted({donor for cohort in cohorts.values() for donor in cohort.ids})
+    cache = Cache(scratch)
+    genotypes = cached_genotypes(cache, files, donors, settings)
+    types, indexes, notes = [], [], {}
+    for (name, cohort), design in zip(cohorts.items(), designs, strict=True):
+        matrix: Any = cohort.matrix
+        # Bisulfite files name their own positions, even where another type needs a manifest.
+        positions = None if matrix.has_positions else settings.positions
+        methylation = cached_methylation(
+            cache, matrix, cohort.methylation_ids, positions, name, worker_count(settings)
+        )
+        scale = methylation.value_range.scale(cohort.path, settings.scale)
+        log.info("%s: %d donors, %s", name, len(cohort.ids), SCALE_NAMES[scale])
+        index, skipped = _testable(methylation, cohort, settings, genotypes)
+        columns = np.searchsorted(donors, cohort.ids)
+        types.append(CellType(methylation, scale, design, columns))
+        indexes.append(index)
+        notes[name] = {
+            "donors": cohort.ids,
+            "samples_dropped": {why: len(ids) for why, ids in cohort.dropped.items()},
+            "covariates": cohort.covariate_names,
+            "scale": scale,
+            "cpgs_skipped": skipped,
+        }
+
+    job = Job(settings, cache, files, donors, types, scratch / "sites.arrow", data)
+    parts, spans, needed = _plan(job, indexes, genotypes)
+    cpgs, tests, histogram = 0, 0, 0
+    variants: Counter[str] = Counter()
+    for tally in run_tasks(store_part, [(job, p) for p in parts], settings, "Sorted cells", needed):
+        cpgs, tests, histogram = cpgs + tally.cpgs, tests + tally.tests, histogram + tally.histogram
+        variants += tally.variants
+    adjustments = _adjustments(settings, np.asarray(tests), np.asarray(histogram), variants)
+    tasks = [(job, part, adjustments) for part in parts]
+    strong = sum(run_tasks(select_part, tasks, settings, "Weights", needed))
+
+    arrays: dict[str, np.ndarray] = {}
+    for k, (kind, adjustment) in enumerate(zip(types, adjustments, strict=True)):
+        arrays |= {f"basis_{k}": kind.design.basis, f"columns_{k}": kind.columns}
+        if adjustment.q_values is not None:
+            arrays[f"q_values_{k}"] = adjustment.q_values
+    data.write_types(arrays)
+    for own, counts in zip(notes.values(), np.c_[cpgs, tests, strong].tolist(), strict=True):
+        own |= dict(zip(("cpgs", "pairs_tested", "strong_pairs"), counts, strict=True))
+    return {
+        "source": "individuals",
+        "types": notes,
+        "donors": donors,
+        "as_is": settings.scale == "as-is",
+        "window": settings.window,
+        "variants": dict(sorted(variants.items())),
+        "parts": spans,
+    }
+
+
+def _design(name: str, cohort: Donors, settings: Priors) -> Design:
+    matrix: Any = cohort.matrix
+    require_positions(matrix, settings.positions)
+    design, redundant = donor_design(cohort.covariates)
+    needed = MIN_DONORS + len(design.basis) - 1
+    if len(cohort.ids) < needed:
+        raise InputError(
+            f"{cohort.path}: {len(cohort.ids)} donors are in all the files, but with "
+            f"{len(cohort.covariate_names)} covariates a type needs at least {needed}."
+        )
+    for reason, samples in cohort.dropped.items():
+        log.info("%s: samples dropped, %s: %d", name, reason, len(samples))
+    for note in cohort.notes:
+        log.info("%s: %s", name, note)
+    if redundant:
+        names = ", ".join(cohort.covariate_names[i] for i in redundant)
+        log.info("%s: redundant covariates dropped: %s", name, names)
+    return design
+
+
+def _testable(
+    methylation: Methylation, cohort: Donors, settings: Priors, genotypes: Genotypes
+) -> tuple[dict[str, Cpgs], dict[str, int]]:
+    """The CpGs to test by contig, and how many are not, by reason."""
+    reasons = reasons_to_skip(methylation, settings, genotypes.contigs)
+    left, skipped = np.ones(len(methylation.index), bool), {}
+    for reason, mask in reasons.items():
+        if count := int(np.count_nonzero(mask & left)):
+            skipped[reason] = count
+        left &= ~mask
+    if not left.any():
+        detail = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+        raise InputError(f"{cohort.path}: no CpG is left to test ({detail}).")
+    index = methylation.index.filter(arrow.from_numpy(left))
+    return {cpgs.contig: cpgs for cpgs in Cpgs.by_contig(index)}, skipped
+
+
+def _plan(
+    job: Job, indexes: list[dict[str, Cpgs]], genotypes: Genotypes
+) -> tuple[list[Part], list[tuple[str, int, int]], int]:
+    """Write the sites of all types together. Returns parts, their spans, and a worker's bytes."""
+    contigs, tables, window = [], [], job.settings.window
+    for contig in sorted({contig for index in indexes for contig in index}):
+        sites = _union([index[contig] for index in indexes if contig in index])
+        rows = np.full((len(sites), len(indexes)), -1)
+        for k, index in enumerate(indexes):
+            if own := index.get(contig):
+                found = match_sites(sites.pos, sites.ids, own.pos, own.ids)
+                rows[:, k] = np.append(own.row, -1)[found]
+        contigs.append(sites)
+        columns = {"pos": arrow.from_numpy(sites.pos), "rows": rows_column(rows)}
+        tables.append(pa.table({"cpg_id": sites.ids} | columns))
+    write_arrow(job.sites, pa.concat_tables(tables))
+
+    # A worker holds the dosages several times over, once in double precision.
+    width = 3 * len(job.donors)
+    chunks = plan_chunks(contigs, genotypes.cumulative_variants, window, width)
+    ends, pos = np.cumsum([len(c) for c in contigs]), np.concatenate([c.pos for c in contigs])
+    parts: list[Part] = []
+    spans: list[tuple[str, int, int]] = []
+    for number, chunk in enumerate(chunks):
+        contig = contigs[np.searchsorted(ends, chunk.start, "right")].contig
+        seen = spans[-1][2] + window if spans and spans[-1][0] == contig else -1
+        parts.append(Part(number, contig, chunk.start, chunk.stop, seen))
+        spans.append((contig, int(pos[chunk.start]), int(pos[chunk.stop - 1])))
+    return parts, spans, worker_bytes(chunks, width)
+
+
+def _union(types: Sequence[Cpgs]) -> Cpgs:
+    sites = types[0]
+    for own in types[1:]:
+        new = np.ones(len(own) + 1, bool)
+        new[match_sites(sites.pos, sites.ids, own.pos, own.ids)] = False
+        pos = np.concatenate([sites.pos, own.pos[new[:-1]]])
+        ids = pa.concat_arrays([sites.ids, own.ids.filter(arrow.from_numpy(new[:-1]))])
+        order = np.argsort(pos, kind="stable")
+        sites = Cpgs(sites.contig, ids.take(arrow.from_numpy(order)), pos[order], order)
+    return sites
+
+
+def _adjustments(
+    settings: Priors, tests: np.ndarray, histogram: np.ndarray, variants: Counter[str]
+) -> list[Adjustment]:
+    for path, count in zip(settings.sorted.values(), tests, strict=True):
+        if not count:
+            detail = ", ".join(f"{number:,} {reason}" for reason, number in variants.items())
+            raise InputError(
+                f"{path}: no CpG has enough values and a variant to test in "
+                f"{settings.genotypes[0]} (variants nearby: {detail or 'none'}). Check the genome "
+                "builds and the filters."
+            )
+    if settings.adjust == "bh":
+        return list(map(Adjustment.benjamini_hochberg, tests.tolist(), histogram))
+    return list(map(Adjustment, tests.tolist()))

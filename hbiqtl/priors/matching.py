@@ -1,0 +1,53 @@
+"""Joining sorted cells to a scan's CpGs and pairs, whichever kind of priors they come as."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hbiqtl.genome.places import between, ranges
+from hbiqtl.inputs import arrow
+from hbiqtl.models.scan.emiwls import Prior
+from hbiqtl.scan.locus import Batch
+
+
+def match_sites(
+    pos: np.ndarray, ids: pa.Array, other_pos: np.ndarray, other_ids: pa.Array
+) -> np.ndarray:
+    """Each site's place among the others, which are sorted, or -1.
+
+    Sites match by position. Where several share one, the same ID wins, or else the first.
+    """
+    first, stop = between(other_pos, pos, pos)
+    found = np.where(stop > first, first, -1)
+    tied = np.flatnonzero(stop - first > 1)
+    if len(tied):
+        same = pc.index_in(ids.take(arrow.from_numpy(tied)), value_set=other_ids)
+        named = arrow.to_numpy(same, np.int64, -1)
+        found[tied] = np.where((first[tied] <= named) & (named < stop[tied]), named, first[tied])
+    return found
+
+
+def all_with(values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every (i, j) with wanted[i] == values[j]."""
+    order = np.argsort(values, kind="stable")
+    owner, place = ranges(*between(values[order], wanted, wanted))
+    return owner, order[place]
+
+
+class PairPriors(NamedTuple):
+    """Arrays are (pairs, the bulk's types), per ALT allele of the bulk cohort."""
+
+    prior: Prior
+    sorted_beta: np.ndarray
+    sorted_se: np.ndarray
+    """On the scale of the bulk's evidence; NaN where there is no estimate."""
+
+
+def in_batch(batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of a piece's pairs, sorted by CpG, that this batch tests, as it numbers them."""
+    own = slice(*np.searchsorted(cpg, [batch.span.start, batch.span.stop]))
+    cpg, variant = cpg[own] - batch.span.start, variant[own]
+    inside = (batch.first[cpg] <= variant) & (variant < batch.stop[cpg])
+    return cpg[inside], variant[inside]

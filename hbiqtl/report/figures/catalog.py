@@ -1,0 +1,54 @@
+"""The figures of a whole folder, by the names that `plot --figure` takes."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from hbiqtl.errors import InputError
+from hbiqtl.report.figures import downstream, marker_figures, overview, quality
+from hbiqtl.report.figures.marker_results import MarkerResults
+from hbiqtl.report.figures.results import Results
+from hbiqtl.report.figures.run_results import RunResults
+from hbiqtl.store.markers import STAGE
+from hbiqtl.store.run import RunFolder
+
+Figures = dict[str, Callable[[Any], Figure]]
+
+_OF_BOTH: Figures = {"annotations": downstream.annotations, "gene-sets": downstream.gene_sets}
+_OF_RUNS: Figures = {
+    "calls": overview.calls,
+    "sharing": overview.sharing,
+    "resolution": overview.resolution,
+    "manhattan": overview.manhattan,
+    "qq": quality.qq,
+    "distance": quality.distance,
+    "proportions": quality.proportions,
+    "swaps": quality.swaps,
+    "coloc": downstream.coloc,
+    "replication": downstream.replication,
+}
+_OF_MARKERS: Figures = {
+    "lineage": marker_figures.lineage,
+    "panels": marker_figures.panels,
+    "heatmap": marker_figures.heatmap,
+    "marker-effects": marker_figures.marker_effects,
+    "sex-effects": marker_figures.sex_effects,
+    "validation": marker_figures.validation,
+}
+
+
+def open_results(path: Path, calls: str) -> RunResults | MarkerResults:
+    folder = RunFolder(path)
+    if folder.stored_scan() is not None:
+        return RunResults(folder, calls)
+    if folder.record(STAGE) is None:
+        raise InputError(f"{path}: is not a folder from `fit` or `select-models`.")
+    if calls != "calibrated":
+        raise InputError(f"{path}: holds markers, which have no --calls to choose from.")
+    return MarkerResults(folder)
+
+
+def figures_of(results: Results) -> Figures:
+    return (_OF_MARKERS if isinstance(results, MarkerResults) else _OF_RUNS) | _OF_BOTH

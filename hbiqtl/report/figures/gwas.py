@@ -1,0 +1,55 @@
+"""The GWAS beside a locus plot, from the files that `coloc` read."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hbiqtl.errors import InputError
+from hbiqtl.genome.places import RunVariants
+from hbiqtl.inputs.gwas import Trait, align
+from hbiqtl.report.figures.signals import RawInputs, Signal
+from hbiqtl.store.fingerprints import fingerprint
+from hbiqtl.store.run import relocate
+from hbiqtl.store.schemas import VARIANTS
+from hbiqtl.store.tables import table_of
+
+_PLACE = ["chrom", "pos", "ref", "alt"]
+
+
+class Track(NamedTuple):
+    trait: str
+    z: np.ndarray
+    """At each variant of a locus; NaN where the GWAS has none."""
+
+
+def gwas_tracks(inputs: RawInputs, name: str, signals: Sequence[Signal]) -> list[Track]:
+    """One for each signal. The trait's files are read once."""
+    loci = [signal.locus.variants for signal in signals]
+    variants = pd.concat(loci).drop_duplicates(_PLACE).sort_values(["chrom", "pos"], kind="stable")
+    tested = RunVariants(table_of(VARIANTS, variants))
+    aligned = align(_reopen_trait(inputs, name), tested)
+    known = variants[_PLACE].assign(z=aligned.beta / aligned.se)
+    return [Track(name, one[_PLACE].merge(known, "left", _PLACE)["z"].to_numpy()) for one in loci]
+
+
+def _reopen_trait(inputs: RawInputs, name: str) -> Trait:
+    """Its files may have moved, but must not have changed."""
+    results = inputs.results
+    trait = Trait.from_json(results.traits[name])
+    recorded = [one for files in results.records["coloc"]["inputs"].values() for one in files]
+    files = [
+        relocate(path, inputs.moved.moved, Path(results.scan["path"]), results.run.path)
+        for path in trait.files
+    ]
+    for path in files:
+        if not path.exists():
+            raise InputError(
+                f"{path}: this GWAS is not there. Say where it went with --moved OLD=NEW."
+            )
+        if fingerprint(path, recorded)["digest"] not in {one["digest"] for one in recorded}:
+            raise InputError(f"{path}: this GWAS has changed since `coloc`. Run that again.")
+    return dataclasses.replace(trait, files=tuple(files))

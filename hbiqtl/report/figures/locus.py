@@ -1,0 +1,80 @@
+"""One CpG's statistics at every variant near it, worked out again from the raw inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from hbiqtl.dataset.dataset import Dataset
+from hbiqtl.models.downstream.clump import unit_dosages
+from hbiqtl.scan.locus import Batch, load
+from hbiqtl.scan.pairs import Pairs, neg_log10
+
+
+@dataclass(frozen=True)
+class People:
+    """Individuals' data at one pair, for those who have both a genotype and a value."""
+
+    dosage: np.ndarray
+    values: np.ndarray
+    """Beta values (or the phenotype) adjusted for proportions and covariates."""
+    proportions: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class LocusStatistics:
+    batch: Batch
+    variants: pd.DataFrame
+    """Columns as in a run's tables, and `row`, the variant's place in the batch."""
+    beta: pd.DataFrame
+    se: pd.DataFrame
+    """Unshrunk, a column for each cell type."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, cpg_id: str) -> "LocusStatistics":
+        (cpgs,) = dataset.find_cpgs([cpg_id])
+        # A base ID also finds the EPICv2 probes that share it.
+        own = cpgs.ids.to_pylist().index(cpg_id)
+        (locus,) = load(dataset, cpgs[own : own + 1])
+        (batch,) = locus.batches(max_pairs=1)
+        cpg, variant = batch.all_pairs()
+        pairs = Pairs.test(batch, cpg, variant)
+        fit = pairs.least_squares(np.ones(len(cpg), bool))
+        beta_bulk, se_bulk = pairs.bulk(fit)
+        near = locus.variants.take(variant)
+        columns = {"variant_id": near.ids, "pos": near.pos, "ref": near.ref, "alt": near.alt}
+        variants = pa.table(columns).to_pandas()
+        variants = variants.assign(chrom=locus.chrom, af=near.af, row=variant)
+        variants = variants.assign(
+            distance=batch.distance(cpg, variant),
+            neg_log10_p=neg_log10(pairs.tests.log_p_any),
+            neg_log10_p_bulk=neg_log10(pairs.tests.log_p_bulk),
+            beta_bulk=beta_bulk,
+            se_bulk=se_bulk,
+        )
+        se = np.sqrt(np.diagonal(fit.covariance, axis1=1, axis2=2))
+        by_type = (pd.DataFrame(values, columns=dataset.cell_types) for values in (fit.beta, se))
+        return cls(batch, variants, *by_type)
+
+    @property
+    def cpg_pos(self) -> int:
+        return int(self.batch.cpgs.pos[0])
+
+    def r2(self, index: int) -> np.ndarray:
+        units = unit_dosages(self.batch.locus.dosages.values[self.variants["row"]])
+        return (units @ units[index]) ** 2
+
+    def people(self, index: int) -> People:
+        batch, locus = self.batch, self.batch.locus
+        dosage = locus.dosages.values[self.variants["row"][index]]
+        mean, residual = batch.mean_beta[0], batch.responses.residuals[0, 1]
+        if locus.dataset.scale == "as-is":
+            values = np.nanmean(batch.values[0]) + residual
+        else:
+            values = mean + residual * np.log(2) * mean * (1 - mean)
+        # A missing genotype was given the variant's mean.
+        filled = np.isclose(dosage, 2 * self.variants["af"][index], 0, 1e-6) & (dosage % 1 > 0)
+        known = ~np.isnan(batch.values[0]) & ~filled
+        shares = zip(locus.dataset.cell_types, locus.design.proportions[:, known], strict=True)
+        return People(dosage[known], values[known], dict(shares))

@@ -1,0 +1,164 @@
+"""A run's calls, in one form whichever of `call`'s two tables they come from."""
+
+from collections import Counter
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+from scipy.special import ndtri
+
+from hbiqtl.models.attribution.mixture import CALL_LFSR, lineage_patterns
+from hbiqtl.models.lineage import Lineage
+from hbiqtl.report.figures.reading import flagged_rows, rows_of_cpgs, rows_where
+from hbiqtl.report.figures.results import Results
+from hbiqtl.scan.calls import IDENTITY
+from hbiqtl.scan.completion import require_complete
+from hbiqtl.store.downstream import row_groups
+from hbiqtl.store.run import RunFolder
+from hbiqtl.store.schemas import per_type
+
+Types = tuple[str, ...]
+PAIR_KEY = ["cpg_id", "chrom", "pos", "ref", "alt"]
+_COLOC = ["trait", "cpg_id", "cell_type", "variant_id", "ppfc", "pp_h4", "candidate_id"]
+_COLOC += ["credible_size", "other_index_in_region"]
+
+
+class RunResults(Results):
+    def __init__(self, run: RunFolder, calls: str) -> None:
+        require_complete(run)
+        self.run, self.scan, self.calls = run, run.scan, calls
+        self.call = run.require("call")
+        self.notes = self.call["notes"]
+        self.published = calls == "published"
+        lineage = Lineage.from_newick(self.notes["lineage"])
+        super().__init__(run, lineage, ("clump", "coloc", "enrich", "replicate"))
+        self.unit = "phenotype unit" if self.scan["scale"] == "as-is" else "M-value"
+
+    def by_type(self, name: str) -> np.ndarray:
+        """One of run.json's lists, in the lineage's order."""
+        values = dict(zip(self.run.cell_types, self.scan[name], strict=True))
+        return np.array([values[cell_type] for cell_type in self.cell_types])
+
+    def columns(self, prefix: str) -> list[str]:
+        return per_type(prefix, self.cell_types)
+
+    @cached_property
+    def cpgs(self) -> pd.DataFrame:
+        """The tested CpGs, in the order of the genome."""
+        names = ["cpg_id", "chrom", "cpg_pos", "distance", "neg_log10_p", "significant"]
+        cpgs = rows_where(
+            [self.run.path / "cpgs.parquet"],
+            "status",
+            lambda status: pc.equal(status, "tested"),
+            [*names, "variant_at_cpg"],
+        )
+        if self.published:
+            cpgs["significant"] = cpgs["cpg_id"].isin(self.leads["cpg_id"])
+        return cpgs
+
+    @cached_property
+    def leads(self) -> pd.DataFrame:
+        """Each significant CpG's best pair, the strongest first. `types` is its pattern, if any."""
+        if self.published:
+            return self._published_leads()
+        names = [*IDENTITY, "neg_log10_p", "pattern", "pattern_prob"]
+        names += [name for prefix in ("beta", "sd", "lfsr") for name in self.columns(prefix)]
+        path = self.run.path / "meqtls.parquet"
+        leads = flagged_rows(path, "is_lead", names)
+        return self._with_calls(leads).sort_values(
+            "neg_log10_p", ascending=False, kind="stable", ignore_index=True
+        )
+
+    def with_effects(self, leads: pd.DataFrame) -> pd.DataFrame:
+        """Some `leads`, sure to have beta_, sd_ and called_ columns for every type."""
+        if not self.published:
+            return leads
+        pairs = self.pairs_of(list(leads["cpg_id"]))
+        return leads[[*PAIR_KEY, "types"]].merge(pairs, on=PAIR_KEY)
+
+    def pairs_of(self, cpg_ids: list[str]) -> pd.DataFrame:
+        """The CpGs' pairs that have estimates, with beta_, sd_ and called_ columns."""
+        if not self.published:
+            return self._with_calls(rows_of_cpgs([self.run.path / "meqtls.parquet"], cpg_ids))
+        pairs = rows_of_cpgs(self.run.parts("pairs"), cpg_ids)
+        beta, se = (pairs[self.columns(name)].to_numpy() for name in ("hbi_beta", "hbi_se"))
+        called = np.abs(beta) > -ndtri(self.notes["published_threshold"] / 2) * se
+        return self._beside(pairs, beta=beta, sd=se, called=called)
+
+    @cached_property
+    def sharing(self) -> list[tuple[Types, int]]:
+        """Significant CpGs by pattern, the commonest first."""
+        if self.published:
+            return Counter(self.leads["types"]).most_common()
+        counts = Counter(self.notes["patterns"]).most_common()
+        return [(self._patterns[name], count) for name, count in counts]
+
+    @cached_property
+    def traits(self) -> dict[str, dict[str, Any]]:
+        """What `coloc` recorded of each trait."""
+        traits = self.records["coloc"]["notes"]["traits"] if "coloc" in self.records else []
+        return {trait["name"]: trait for trait in traits}
+
+    @cached_property
+    def colocalized(self) -> pd.DataFrame:
+        """The likeliest first."""
+        if not self.traits:
+            return pd.DataFrame(columns=_COLOC)
+        rows = flagged_rows(self.run.path / "coloc.parquet", "colocalized", _COLOC)
+        return rows.sort_values("ppfc", ascending=False, kind="stable", ignore_index=True)
+
+    def clade_name(self, types: Types) -> str | None:
+        """None where the types are not a node of the lineage; empty for a node without a name."""
+        return self._clades.get(types)
+
+    def describe(self, types: Types) -> str:
+        return self.clade_name(types) or " + ".join(types)
+
+    @cached_property
+    def _clades(self) -> dict[Types, str]:
+        named = {
+            leaves: "" if name == "+".join(leaves) and len(leaves) > 1 else name
+            for name, leaves in self.lineage.clades()
+        }
+        return named | {self.lineage.leaves: "All types"}
+
+    @cached_property
+    def _patterns(self) -> dict[str, Types]:
+        """Names may hold a plus sign, so patterns are named again rather than split."""
+        own = self.run.cell_types
+        clades = [[own.index(leaf) for leaf in leaves] for _, leaves in self.lineage.clades()]
+        members = [[own[k] for k in pattern] for pattern in lineage_patterns(len(own), clades)]
+        named = {
+            "+".join(types): tuple(filter(types.__contains__, self.cell_types)) for types in members
+        }
+        return named | {"all": self.lineage.leaves}
+
+    def _with_calls(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        pairs = self._beside(pairs, called=pairs[self.columns("lfsr")].to_numpy() < CALL_LFSR)
+        types = [self._patterns.get(name, ()) for name in pairs["pattern"].tolist()]
+        return pairs.assign(types=pd.Series(types, pairs.index, object))
+
+    def _beside(self, pairs: pd.DataFrame, **arrays: np.ndarray) -> pd.DataFrame:
+        more = [pd.DataFrame(a, pairs.index, self.columns(name)) for name, a in arrays.items()]
+        return pd.concat([pairs, *more], axis=1)
+
+    def _published_leads(self) -> pd.DataFrame:
+        """Ranked by HBI's z. A CpG's types are those that pass at any of its variants."""
+        names = [*PAIR_KEY, "cell_type", "hbi_beta", "hbi_se"]
+        groups = row_groups(self.run.path / "meqtls_published.parquet", names)
+        rows = _best_of_each_type(pd.concat(_best_of_each_type(g.to_pandas()) for g in groups))
+        cpg, _ = pd.factorize(rows["cpg_id"])
+        leads = rows.drop_duplicates("cpg_id", ignore_index=True)[PAIR_KEY]
+        passes = np.zeros((len(leads), len(self.cell_types)), bool)
+        passes[cpg, pd.Index(self.cell_types).get_indexer(rows["cell_type"])] = True
+        types = [tuple(compress(self.cell_types, row)) for row in passes.tolist()]
+        return leads.assign(types=pd.Series(types, leads.index, object))
+
+
+def _best_of_each_type(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of published calls, each CpG's strongest in each type, the strongest first."""
+    order = np.argsort(-(rows["hbi_beta"] / rows["hbi_se"]).abs().to_numpy(), kind="stable")
+    return rows.iloc[order].drop_duplicates(["cpg_id", "cell_type"])

@@ -1,0 +1,35 @@
+"""What a stage returns, and the short tables of its summary."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Result:
+    summary: str
+    """What the command line prints."""
+    path: Path | None = None
+    """The folder or file that holds the results."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """The counts and decisions behind the summary."""
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Plain aligned columns: the first to the left, the rest to the right."""
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in cells
+    )
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return f"{value:,}" if hasattr(value, "__index__") else str(value)

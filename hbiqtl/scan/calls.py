@@ -1,0 +1,92 @@
+"""`call`'s tables in one form: a row for each significant pair in each cell type, or in bulk."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hbiqtl.models.attribution.mixture import CALL_LFSR
+from hbiqtl.scan.completion import require_complete
+from hbiqtl.scan.finished import ChunkRows
+from hbiqtl.store.downstream import BULK, row_groups
+from hbiqtl.store.run import RunFolder
+from hbiqtl.store.schemas import PAIR_IDENTITY, per_type
+from hbiqtl.store.tables import matrix_of
+
+IDENTITY = [name for name, _ in PAIR_IDENTITY]
+_PER_TYPE = ("lfsr", "beta", "ls_beta", "ls_se")
+
+
+@dataclass(frozen=True)
+class Calls:
+    """Rows have the columns that identify a pair, and `category`, `beta` and `z`.
+
+    category counts along `categories`. beta is the effect that the table of calls reports. z is
+    unshrunk, except for published calls, which have HBI's own.
+    """
+
+    run: RunFolder
+    rule: str
+    """calibrated or published."""
+
+    def __post_init__(self) -> None:
+        if self.run.record("call") is None:
+            require_complete(self.run)
+            self.run.require("call")
+
+    @property
+    def categories(self) -> list[str]:
+        return [*self.run.cell_types, BULK]
+
+    @property
+    def tables(self) -> list[str]:
+        return ["meqtls" if self.rule == "calibrated" else "meqtls_published", "meqtls_bulk"]
+
+    def stream(self) -> Iterator[pa.Table]:
+        """All of them, in pieces."""
+        for table in self.tables:
+            for rows in row_groups(self.run.path / f"{table}.parquet", self._columns(table)):
+                yield self._long(table, rows)
+
+    def of(self, share: ChunkRows) -> pa.Table:
+        """One chunk's, in one piece."""
+        pieces = (self._long(name, share.read(name, self._columns(name))) for name in self.tables)
+        return pa.concat_tables(pieces).combine_chunks()
+
+    def _columns(self, table: str) -> list[str]:
+        if table == "meqtls":
+            return IDENTITY + [c for p in _PER_TYPE for c in per_type(p, self.run.cell_types)]
+        if table == "meqtls_bulk":
+            return [*IDENTITY, "beta_bulk", "se_bulk"]
+        return [*IDENTITY, "cell_type", "hbi_beta", "hbi_se"]
+
+    def _long(self, table: str, rows: pa.Table) -> pa.Table:
+        types, pairs = self.run.cell_types, rows.select(IDENTITY)
+        if table == "meqtls":
+            lfsr, *wide = (matrix_of(rows, per_type(prefix, types)) for prefix in _PER_TYPE)
+            row, category = np.nonzero(lfsr < CALL_LFSR)
+            beta, unshrunk, se = (values[row, category] for values in wide)
+            pairs = pairs.take(row)
+        else:
+            unshrunk, se = matrix_of(rows, self._columns(table)[-2:]).T
+            beta, category = unshrunk, np.full(len(rows), len(types))
+            if table == "meqtls_published":
+                category = pc.index_in(rows["cell_type"], pa.array(types)).to_numpy()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            added = {"category": category.astype(np.int64), "beta": beta, "z": unshrunk / se}
+        return pa.table({name: pairs[name] for name in IDENTITY} | added)
+
+
+def strength(calls: pa.Table) -> np.ndarray:
+    """|z| without its last digits, in which variants in perfect LD differ; they must tie."""
+    fraction, exponent = np.frexp(np.nan_to_num(np.abs(calls["z"].to_numpy()), posinf=1e300))
+    return np.ldexp(fraction.round(9), exponent)
+
+
+def strongest(group: np.ndarray, calls: pa.Table) -> np.ndarray:
+    """The best row of each group. Ties go to the variant nearest the CpG, then to the lower."""
+    distance = calls["distance"].to_numpy()
+    order = np.lexsort((distance, np.abs(distance), -strength(calls), group))
+    return order[np.diff(group[order], prepend=-1) != 0]

@@ -1,0 +1,127 @@
+"""The one way from a run of CpGs to arrays: their variants, design and responses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from hbiqtl.dataset.cpgs import Cpgs
+from hbiqtl.dataset.dataset import Dataset
+from hbiqtl.genome.places import between, ranges
+from hbiqtl.inputs.genotypes import Genotypes, Variants
+from hbiqtl.models.scale import to_m_scale, to_mixing_scale
+from hbiqtl.models.scan.design import Design
+from hbiqtl.models.scan.dosages import Dosages, make_dosages
+from hbiqtl.models.scan.responses import Responses, bytes_per_cpg, make_responses
+
+BATCH_CPGS = 128
+BATCH_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Locus:
+    """CpGs that share a design, with the tested variants in their windows."""
+
+    dataset: Dataset
+    cpgs: Cpgs
+    design: Design
+    variants: Variants
+    dosages: Dosages
+    first: np.ndarray
+    stop: np.ndarray
+    """CpG j's window is variants first[j]:stop[j]."""
+    dropped: dict[str, np.ndarray]
+    """Positions of the variants in these windows that are not tested, by reason."""
+
+    @property
+    def chrom(self) -> str:
+        return self.dataset.genotypes.contigs[self.cpgs.contig]
+
+    def batches(self, max_pairs: int) -> Iterator["Batch"]:
+        """Small enough to stay in the CPU's cache; one CpG may exceed `max_pairs`."""
+        most = min(BATCH_CPGS, max(1, BATCH_BYTES // bytes_per_cpg(self.design)))
+        pairs = np.r_[0, np.cumsum(self.stop - self.first)]
+        start = 0
+        while start < len(self.cpgs):
+            fits = int(np.searchsorted(pairs, pairs[start] + max_pairs, side="right")) - 1
+            stop = max(start + 1, min(start + most, fits))
+            yield self._batch(slice(start, stop))
+            start = stop
+
+    def _batch(self, span: slice) -> "Batch":
+        cpgs, scale = self.cpgs[span], self.dataset.scale
+        values = self.dataset.methylation.values(cpgs.row)
+        mixing, mean_beta = to_mixing_scale(values, scale)
+        responses = make_responses(self.design, to_m_scale(values, scale), mixing)
+        first, stop = self.first[span], self.stop[span]
+        return Batch(self, span, cpgs, first, stop, values, mixing, mean_beta, responses)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A pair is an index into these CpGs and an index into the piece's variants."""
+
+    locus: Locus
+    span: slice
+    """These CpGs among the piece's."""
+    cpgs: Cpgs
+    first: np.ndarray
+    stop: np.ndarray
+    values: np.ndarray
+    """(cpgs, n) as the file gave them, with NaN for gaps."""
+    mixing: np.ndarray
+    mean_beta: np.ndarray
+    responses: Responses
+
+    def all_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every pair of the CpGs that can be tested."""
+        return ranges(self.first, np.where(self.responses.status, self.first, self.stop))
+
+    def distance(self, cpg: np.ndarray, variant: np.ndarray) -> np.ndarray:
+        return self.locus.variants.pos[variant] - self.cpgs.pos[cpg]
+
+
+def read_windows(genotypes: Genotypes, contig: str, pos: np.ndarray, window: int) -> Variants:
+    """The variants within `window` of any of these sorted positions, each once."""
+    breaks = np.flatnonzero(np.diff(pos) > 2 * window + 1) + 1
+    spans = [(int(pos[a]), int(pos[b - 1])) for a, b in pairwise([0, *breaks, len(pos)])]
+    parts = [genotypes.read(contig, max(a - window, 1), b + window) for a, b in spans]
+    return parts[0] if len(parts) == 1 else Variants.concatenate(parts)
+
+
+def window_bounds(
+    variant_pos: np.ndarray, cpg_pos: np.ndarray, window: int
+) -> tuple[np.ndarray, np.ndarray]:
+    return between(variant_pos, cpg_pos - window, cpg_pos + window)
+
+
+def load(dataset: Dataset, cpgs: Cpgs, variants: Variants | None = None) -> Iterator[Locus]:
+    """Read the CpGs' windows, unless `variants` are given, and split where the design changes."""
+    window, local = dataset.settings.window, dataset.cohort.local
+    if variants is None:
+        variants = read_windows(dataset.genotypes, cpgs.contig, cpgs.pos, window)
+    if local is None:
+        yield _locus(dataset, cpgs, dataset.design, variants, variants.dropped)
+        return
+    segments = local.segment_of(cpgs.contig, cpgs.pos)
+    first, stop = window_bounds(variants.pos, cpgs.pos, window)
+    for a, b in pairwise([0, *np.flatnonzero(np.diff(segments)) + 1, len(cpgs)]):
+        design = dataset.design.with_covariates(local.values(segments[a]))[0]
+        low, high = cpgs.pos[a] - window, cpgs.pos[b - 1] + window
+        dropped = {why: at[(at >= low) & (at <= high)] for why, at in variants.dropped.items()}
+        near = variants.take(slice(first[a], stop[b - 1]))
+        yield _locus(dataset, cpgs[a:b], design, near, dropped)
+
+
+def _locus(
+    dataset: Dataset, cpgs: Cpgs, design: Design, variants: Variants, dropped: dict[str, np.ndarray]
+) -> Locus:
+    dosages = make_dosages(design, variants.dosages)
+    explained = dosages.explained()
+    if explained.any():
+        dropped = dropped | {"explained_by_covariates": variants.pos[explained]}
+        variants = variants.take(np.flatnonzero(~explained))
+        dosages = make_dosages(design, variants.dosages)
+    first, stop = window_bounds(variants.pos, cpgs.pos, dataset.settings.window)
+    return Locus(dataset, cpgs, design, variants, dosages, first, stop, dropped)

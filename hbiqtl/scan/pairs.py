@@ -1,0 +1,91 @@
+"""Statistics of chosen pairs in a batch, for `fit` and for the commands that recompute them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hbiqtl.models.scan import emiwls
+from hbiqtl.models.scan.association import Tests, associate, cross_products
+from hbiqtl.models.scan.least_squares import LeastSquares, bulk_effects, least_squares
+from hbiqtl.scan.locus import Batch
+from hbiqtl.store.tables import by_type
+
+
+@dataclass(frozen=True)
+class Pairs:
+    batch: Batch
+    tests: Tests
+
+    @classmethod
+    def test(cls, batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> "Pairs":
+        """The pairs must be sorted by CpG, and their CpGs have the status `tested`."""
+        locus = batch.locus
+        return cls(batch, associate(locus.design, batch.responses, locus.dosages, cpg, variant))
+
+    @classmethod
+    def untested(cls, batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> "Pairs":
+        """For estimates alone: NaN stands for the p-values, which cost as much again."""
+        cross = cross_products(batch.responses, batch.locus.dosages, cpg, variant)
+        unknown = np.broadcast_to(np.nan, len(cpg))
+        return cls(batch, Tests(cpg, variant, unknown, unknown, cross))
+
+    def take(self, indices: np.ndarray) -> "Pairs":
+        return Pairs(self.batch, self.tests.take(indices))
+
+    def least_squares(self, wants_evidence: np.ndarray) -> LeastSquares:
+        locus, tests = self.batch.locus, self.tests
+        responses = self.batch.responses
+        return least_squares(
+            locus.design, responses, locus.dosages, tests.cpg, tests.variant, wants_evidence
+        )
+
+    def bulk(self, fit: LeastSquares) -> tuple[np.ndarray, np.ndarray]:
+        return bulk_effects(self.batch.responses, self.batch.locus.dosages, self.tests, fit)
+
+    def hbi(self, fit: LeastSquares, prior: emiwls.Prior | None = None) -> emiwls.Estimates:
+        locus, responses, tests = self.batch.locus, self.batch.responses, self.tests
+        problems = emiwls.Problems(
+            fit.grams,
+            fit.gram_of,
+            tests.cross,
+            responses.sum_squares[tests.cpg],
+            responses.n[tests.cpg],
+            locus.dosages.sd[tests.variant],
+            fit.singular,
+        )
+        dataset = locus.dataset
+        return emiwls.fit_hbi(
+            problems, dataset.inspection.shrinkage, dataset.settings.tolerance, prior
+        )
+
+    def columns(self, bulk: tuple[np.ndarray, np.ndarray], hbi: emiwls.Estimates) -> dict[str, Any]:
+        """The columns of schemas.pairs."""
+        batch, tests = self.batch, self.tests
+        variants, cell_types = batch.locus.variants, batch.locus.dataset.cell_types
+        variant, log_p_any = pa.array(tests.variant), tests.log_p_any
+        return {
+            "cpg_id": batch.cpgs.ids.take(tests.cpg),
+            "variant_id": variants.ids.take(variant),
+            "chrom": pa.repeat(batch.locus.chrom, len(tests)),
+            "pos": variants.pos[tests.variant],
+            "ref": variants.ref.take(variant),
+            "alt": variants.alt.take(variant),
+            "distance": batch.distance(tests.cpg, tests.variant),
+            "af": variants.af[tests.variant],
+            "n": batch.responses.n[tests.cpg],
+            "p_any": np.exp(log_p_any),
+            "neg_log10_p": neg_log10(log_p_any),
+            "p_joint": np.exp(tests.log_p_joint),
+            "p_bulk": np.exp(tests.log_p_bulk),
+            "beta_bulk": bulk[0],
+            "se_bulk": bulk[1],
+            **by_type("hbi_beta", cell_types, hbi.beta),
+            **by_type("hbi_se", cell_types, hbi.se),
+            "hbi_converged": hbi.converged,
+        }
+
+
+def neg_log10(log_p: np.ndarray) -> np.ndarray:
+    return np.abs(log_p) / np.log(10)
