@@ -29,6 +29,13 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     )
 
 
+def size_text(n_bytes: float) -> str:
+    for unit, size in (("TB", 2**40), ("GB", 2**30)):
+        if n_bytes >= size:
+            return f"{n_bytes / size:.1f} {unit}"
+    return f"{max(n_bytes / 2**20, 1):.0f} MB"
+
+
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"

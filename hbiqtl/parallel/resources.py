@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hbiqtl.errors import InputError
+from hbiqtl.result import size_text
 from hbiqtl.settings.common import Resources
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def workers_within_memory(resources: Resources, wanted: int, worker_bytes: int) 
     if workers < wanted:
         log.info(
             "Using %d of %d workers, as each may need %s and %s is %s",
-            *(workers, wanted, _size(worker_bytes), source, _size(budget)),
+            *(workers, wanted, size_text(worker_bytes), source, size_text(budget)),
         )
     return workers
 
@@ -43,8 +44,8 @@ def require_memory(resources: Resources, worker_bytes: int) -> None:
     budget, source = memory_budget(resources)
     if worker_bytes > budget and resources.scheduler is None:
         raise InputError(
-            f"One worker may need {_size(worker_bytes)} of memory, but {source} is "
-            f"{_size(budget)}. Allow at least {math.ceil(worker_bytes / 2**20)}M."
+            f"One worker may need {size_text(worker_bytes)} of memory, but {source} is "
+            f"{size_text(budget)}. Allow at least {math.ceil(worker_bytes / 2**20)}M."
         )
 
 
@@ -109,7 +110,3 @@ def _variable(name: str) -> int:
     """The number that an environment variable starts with, as in `4(x2)`, or 0."""
     number = re.match(r"[0-9]+", os.environ.get(name, ""))
     return int(number[0]) if number else 0
-
-
-def _size(n_bytes: int) -> str:
-    return f"{n_bytes / 2**30:.1f}G" if n_bytes >= 2**30 else f"{n_bytes / 2**20:.0f}M"

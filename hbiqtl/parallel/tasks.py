@@ -51,3 +51,20 @@ def run_tasks(
                 log.info("%s: started on %d workers", label, workers)
                 results = stack.enter_context(local_results(work, tasks, workers))
         yield from with_progress(results, len(tasks), label)
+
+
+@contextlib.contextmanager
+def in_background(
+    work: Callable[[Task], Result], tasks: Sequence[Task], resources: Resources
+) -> Iterator[Iterator[Result]]:
+    """Start the workers on `tasks` now, and yield their results, in the order that they finish.
+
+    With one worker, or with a scheduler, the tasks run here when their results are asked for.
+    """
+    workers = 1 if resources.scheduler or not tasks else core_count(resources)
+    with threadpool_limits(1):
+        if workers == 1:
+            yield map(work, tasks)
+        else:
+            with local_results(work, tasks, workers) as results:
+                yield results

@@ -39,10 +39,3 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{seconds:.0f} s"
-
-
-def size_text(n_bytes: float) -> str:
-    for unit, size in (("TB", 2**40), ("GB", 2**30)):
-        if n_bytes >= size:
-            return f"{n_bytes / size:.1f} {unit}"
-    return f"{max(n_bytes / 2**20, 1):.0f} MB"

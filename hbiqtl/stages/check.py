@@ -15,7 +15,7 @@ from hbiqtl.inputs.genotypes import Genotypes, open_genotypes
 from hbiqtl.inputs.matrix import Block
 from hbiqtl.inputs.value_range import SCALE_NAMES
 from hbiqtl.parallel.tasks import worker_count
-from hbiqtl.result import text_table
+from hbiqtl.result import size_text, text_table
 from hbiqtl.scan import costs
 from hbiqtl.scan.plan import Chunk, plan_chunks, worker_bytes
 from hbiqtl.settings.scan import Check
@@ -211,8 +211,8 @@ def _estimates(
         "Estimates for `fit`" + (" on the whole file" if not head.whole else ""),
         f"  Pairs: {'at most ' if passing is None else ''}about {float(f'{size.pairs:.2g}'):,.0f}",
         f"  Time: about {time} with --jobs {workers}",
-        f"  Memory: up to {costs.size_text(memory)} a worker",
-        f"  Disk: about {costs.size_text(costs.result_bytes(size, settings.keep_p()))} of results "
-        f"and {costs.size_text(8 * head.rows * design.n_samples)} of cache",
+        f"  Memory: up to {size_text(memory)} a worker",
+        f"  Disk: about {size_text(costs.result_bytes(size, settings.keep_p()))} of results "
+        f"and {size_text(8 * head.rows * design.n_samples)} of cache",
     ]
     return "\n".join(lines)

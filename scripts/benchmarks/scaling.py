@@ -12,7 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from hbiqtl.scan.costs import duration, size_text
+from hbiqtl.result import size_text
+from hbiqtl.scan.costs import duration
 from hbiqtl.scan.plan import MAX_COST
 from hbiqtl.store.run import RunFolder
 from scripts.benchmarks.timing import HBIQTL, Timing, measure

@@ -97,8 +97,10 @@ def test_memory_lowers_the_workers_and_says_so_or_refuses(machine, caplog):
     caplog.set_level(logging.INFO, "hbiqtl")
     assert worker_count(Resources(jobs=100), GB) == 100
     assert worker_count(Resources(jobs=8, memory="4G"), GB) == 3
-    assert caplog.messages == ["Using 3 of 8 workers, as each may need 1.0G and --memory is 4.0G"]
-    with pytest.raises(InputError, match=r"--memory is 900M\. Allow at least 1024M"):
+    assert caplog.messages == [
+        "Using 3 of 8 workers, as each may need 1.0 GB and --memory is 4.0 GB"
+    ]
+    with pytest.raises(InputError, match=r"--memory is 900 MB\. Allow at least 1024M"):
         worker_count(Resources(jobs=1, memory="900M"), GB)
 
 
