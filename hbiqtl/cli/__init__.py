@@ -72,7 +72,7 @@ def _execute(command: str, /, **values: Any) -> None:
         place = f"{error.filename}: " if error.filename else ""
         raise click.ClickException(f"{place}{error.strerror or error}") from None
     if summary:
-        click.echo(summary)
+        click.echo(str(summary))
 
 
 class _Stderr(logging.Handler):

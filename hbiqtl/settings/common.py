@@ -44,6 +44,42 @@ class Resources(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Sharded(Settings):
+    shard: str | None = setting(
+        None, metavar="I/N", affects_results=False, help="Do the I-th of N shards, from 1."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.shard_numbers()
+
+    def shard_numbers(self) -> tuple[int, int]:
+        numbers = re.fullmatch(r"([0-9]+)/([0-9]+)", "1/1" if self.shard is None else self.shard)
+        if numbers is None or not 1 <= int(numbers[1]) <= int(numbers[2]):
+            raise InputError(f"--shard is {self.shard!r}; give I/N with I from 1 to N, as in 3/20.")
+        return int(numbers[1]), int(numbers[2])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overwriting(Settings):
+    """For every command that may find an earlier result in its way."""
+
+    overwrite: bool = setting(
+        False,
+        affects_results=False,
+        help="Replace an earlier result that differs, and delete all that was computed from it.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChosenCpgs(Settings):
+    cpg: tuple[str, ...] = setting((), metavar="ID", help="Only this CpG. Repeats.")
+
+    def cpg_ids(self) -> list[str]:
+        return list(dict.fromkeys(name for item in self.cpg for name in item.split(",") if name))
+
+
+@dataclass(frozen=True, kw_only=True)
 class VariantFilters(Settings):
     maf: float = setting(0.05, minimum=0, maximum=0.5, help="Least minor allele frequency.")
     max_missing: float = setting(
@@ -106,7 +142,7 @@ class SampleFiles(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnRun(Settings):
+class OnRun(Overwriting):
     """Base of the commands that work on a run folder."""
 
     run: Path = setting(positional=True, affects_results=False, help="A folder that fit wrote.")

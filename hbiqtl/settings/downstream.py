@@ -6,7 +6,7 @@ from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
-from hbiqtl.settings.common import MovedInputs, OnCalls, OnRun, Resources
+from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls, OnRun, Resources
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +157,7 @@ class Replicate(OnCalls, MovedInputs, Resources):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Export(OnRun, MovedInputs, Resources):
+class Export(OnRun, ChosenCpgs, MovedInputs, Resources):
     """Write results in another tool's layout.
 
     \b
@@ -176,7 +176,6 @@ class Export(OnRun, MovedInputs, Resources):
     table: str | None = setting(
         None, metavar="NAME", help="For tsv: the table, such as pairs or coloc. Default: meqtls."
     )
-    cpg: tuple[str, ...] = setting((), metavar="ID", help="Only this CpG. Repeats.")
     cpg_file: Path | None = setting(None, reads=True, help="Only these CpGs, one ID a line.")
     region: str | None = setting(
         None, metavar="CHR[:START-END]", help="Only the CpGs in this region."
@@ -188,7 +187,6 @@ class Export(OnRun, MovedInputs, Resources):
     per_sd: bool = setting(
         False, help="For hbi: effects per SD of the dosage, like the R script, not per ALT allele."
     )
-    overwrite: bool = setting(False, affects_results=False, help="Replace --out if it exists.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

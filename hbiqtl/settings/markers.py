@@ -6,6 +6,7 @@ from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import Settings, setting
+from hbiqtl.settings.common import Overwriting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,7 @@ class _Threaded(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelectModels(_Threaded):
+class SelectModels(Overwriting, _Threaded):
     """Call cell-lineage markers from sorted cells, by sex.
 
     Decides for each CpG which part of the lineage stands out, and writes marker panels, their
@@ -99,7 +100,7 @@ class SelectModels(_Threaded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Proportions(_Threaded):
+class Proportions(Overwriting, _Threaded):
     """Estimate cell proportions from bulk methylation.
 
     Projects each sample on a reference panel (Houseman et al. 2012). Writes a table that

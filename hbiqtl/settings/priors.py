@@ -6,13 +6,13 @@ from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
-from hbiqtl.settings.common import MethylationOptions, Resources, VariantFilters
+from hbiqtl.settings.common import MethylationOptions, Overwriting, Resources, VariantFilters
 
 _FOR_SUMMARY = {"summary", "pairs_tested", "adjust"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Priors(VariantFilters, MethylationOptions, Resources):
+class Priors(VariantFilters, MethylationOptions, Overwriting, Resources):
     """Turn sorted cells from a few donors into priors for fit.
 
     Give the donors' genotypes and each type's methylation, or else a table of their summary
@@ -50,9 +50,6 @@ class Priors(VariantFilters, MethylationOptions, Resources):
     )
     adjust: Literal["bonferroni", "bh"] = setting(
         "bonferroni", help="How p is adjusted over a type's pairs; a prior's weight is 1 - that."
-    )
-    overwrite: bool = setting(
-        False, affects_results=False, help="Replace the priors in OUT, if they differ."
     )
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
-from hbiqtl.settings.common import MovedInputs, OnCalls
+from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls
 
 FORMATS = (".png", ".svg", ".pdf")
 SIGNAL_FIGURES = ("effects", "locus", "genotype")
@@ -25,7 +25,7 @@ class _OnResults(OnCalls, MovedInputs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report(_OnResults):
+class Report(_OnResults, ChosenCpgs):
     """Write report.html, one page of results that opens offline.
 
     It covers a run, with whatever was computed from it, or a folder from select-models. By
@@ -53,9 +53,6 @@ class Report(_OnResults):
         super().__post_init__()
         if len(self.cpg_ids()) > MAX_SIGNALS:
             raise InputError(f"--cpg names over {MAX_SIGNALS} CpGs; draw more with `hbiqtl plot`.")
-
-    def cpg_ids(self) -> list[str]:
-        return list(dict.fromkeys(name for item in self.cpg for name in item.split(",") if name))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +110,6 @@ class Plot(_OnResults):
         FLANK, minimum=1, metavar="BP", help="For locus: the reach either side of the variant."
     )
     dpi: int = setting(200, minimum=50, maximum=600, help="Dots per inch of a PNG, and of points.")
-    overwrite: bool = setting(False, affects_results=False, help="Replace --out if it exists.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,24 +1,26 @@
 """Settings of check, prepare, fit and call."""
 
 import math
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
 from hbiqtl.settings.common import (
+    ChosenCpgs,
     MethylationOptions,
     OnRun,
+    Overwriting,
     Resources,
     SampleFiles,
+    Sharded,
     VariantFilters,
     parse_region,
 )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scan(VariantFilters, MethylationOptions, SampleFiles):
+class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
     """All that decides a scan's results."""
 
     genotypes: tuple[Path, ...] = setting(
@@ -29,7 +31,6 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles):
     region: str | None = setting(
         None, metavar="CHROM[:START-END]", help="Test only the CpGs in this region."
     )
-    cpg: tuple[str, ...] = setting((), metavar="ID", help="Test only this CpG. Repeats.")
     shrinkage: str | None = setting(
         None,
         metavar="B|TYPE=B,...",
@@ -75,9 +76,6 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles):
             rates[name.strip()] = _number(text)
         return rates
 
-    def cpg_ids(self) -> list[str]:
-        return [name for item in self.cpg for name in item.split(",") if name]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Check(Scan, Resources):
@@ -110,7 +108,7 @@ class Prepare(Scan, Resources):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit(Prepare):
+class Fit(Overwriting, Sharded, Prepare):
     """Test every CpG against the variants around it, and fit HBI to the pairs kept.
 
     Run the same command again to resume.
@@ -119,23 +117,6 @@ class Fit(Prepare):
         hbiqtl fit --genotypes cohort.vcf.gz --methylation beta.tsv \\
             --proportions cells.tsv --covariates covariates.tsv --out run
     """
-
-    shard: str | None = setting(
-        None, metavar="I/N", affects_results=False, help="Do the I-th of N shares, from 1."
-    )
-    overwrite: bool = setting(
-        False, affects_results=False, help="Replace the scan in OUT, and all computed from it."
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.shard_numbers()
-
-    def shard_numbers(self) -> tuple[int, int]:
-        numbers = re.fullmatch(r"([0-9]+)/([0-9]+)", "1/1" if self.shard is None else self.shard)
-        if numbers is None or not 1 <= int(numbers[1]) <= int(numbers[2]):
-            raise InputError(f"--shard is {self.shard!r}; give I/N with I from 1 to N, as in 3/20.")
-        return int(numbers[1]), int(numbers[2])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
-from hbiqtl.settings.common import Resources
+from hbiqtl.settings.common import Overwriting, Resources
 
 
 @dataclass(frozen=True, kw_only=True)
-class Simulate(Resources):
+class Simulate(Overwriting, Resources):
     """Simulate a cohort with known truth.
 
     Writes genotypes, bulk methylation, proportions and covariates, and beside them sorted cells,
@@ -47,9 +47,6 @@ class Simulate(Resources):
         True, help="Also write the marker arrays, GWAS, annotations and replication table."
     )
     seed: int = setting(1, minimum=0, help="Seed of all random draws.")
-    overwrite: bool = setting(
-        False, affects_results=False, help="Replace the files of another simulation in --out."
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

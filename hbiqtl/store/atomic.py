@@ -17,13 +17,18 @@ OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary name, with the same ending, that becomes `path` on success."""
+def atomic_path(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a temporary name, with the same ending, that becomes `path` on success.
+
+    private: the file holds or names individuals, so only its owner may ever read it.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     # The end of the name is enough, and the whole might be too long with the prefix.
     partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}-{path.name[-50:]}")
     try:
         with writing_to(path, partial):
+            if private:
+                partial.touch(mode=0o600)
             yield partial
             partial.replace(path)
     finally:
@@ -46,8 +51,8 @@ def writing_to(path: Path, partial: Path) -> Iterator[None]:
         raise
 
 
-def write_json(path: Path, record: Any) -> None:
-    with atomic_path(path) as partial:
+def write_json(path: Path, record: Any, private: bool = False) -> None:
+    with atomic_path(path, private) as partial:
         partial.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
 
 

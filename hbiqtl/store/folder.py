@@ -59,6 +59,28 @@ def _is_unchanged(listed: Fingerprint, moves: set[tuple[Path, Path]]) -> bool:
     return found == {listed["digest"]}
 
 
+def _is_same(write: dict[str, Any], settings: Settings) -> bool:
+    if write["result_settings"] != settings.result_settings():
+        return False
+    recorded = dict(write["inputs"])
+    listed = recorded.pop("listed", [])
+    inputs = fingerprint_all(settings.input_files(), recorded)
+    if digests(inputs) != digests(recorded):
+        return False
+    moves = {
+        (Path(old["path"]).parent, Path(new["path"]).parent)
+        for name in inputs
+        for old, new in zip(recorded[name], inputs[name], strict=True)
+    }
+    return all(_is_unchanged(one, moves) for one in listed)
+
+
+def _writes(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The settings and inputs of each write whose rows a stage holds, oldest first."""
+    last = {key: record[key] for key in ("settings", "result_settings", "inputs")}
+    return [*record.get("extends", []), last]
+
+
 @dataclass
 class Draft:
     """A stage's files while they are being written."""
@@ -66,6 +88,8 @@ class Draft:
     scratch: Path
     notes: dict[str, Any] = field(default_factory=dict)
     """Counts and decisions for the record; anything that JSON can hold."""
+    private: bool = False
+    """The notes name individuals, so only the owner may read the record."""
 
     def path(self, name: str) -> Path:
         return self.scratch / name
@@ -102,23 +126,11 @@ class Folder:
     def is_current(self, stage: str, settings: Settings) -> bool:
         """Whether the stage's files are here, from these settings and unchanged inputs."""
         record = self.record(stage)
-        if record is None or record["result_settings"] != settings.result_settings():
-            return False
-        if record["versions"]["hbiqtl"] != __version__:
+        if record is None or record["versions"]["hbiqtl"] != __version__:
             return False
         if not all((self.path / name).exists() for name in record["files"]):
             return False
-        recorded = dict(record["inputs"])
-        listed = recorded.pop("listed", [])
-        inputs = fingerprint_all(settings.input_files(), recorded)
-        if digests(inputs) != digests(recorded):
-            return False
-        moves = {
-            (Path(old["path"]).parent, Path(new["path"]).parent)
-            for name in inputs
-            for old, new in zip(recorded[name], inputs[name], strict=True)
-        }
-        return all(_is_unchanged(one, moves) for one in listed)
+        return any(_is_same(write, settings) for write in _writes(record))
 
     @contextmanager
     def stage(
@@ -128,11 +140,14 @@ class Folder:
         after: Sequence[str] = (),
         listed: Sequence[Path] = (),
         known: dict[str, list[Fingerprint]] | None = None,
+        extends: bool = False,
     ) -> Iterator[Draft]:
         """Write a stage's files, which replace its earlier ones only if the block succeeds.
 
         after: the stages in this folder that it reads. listed: inputs that no setting names.
         known: fingerprints already taken, which save reading those inputs again.
+        extends: the new files hold all that the earlier ones did, so nothing is lost. Read the
+        earlier ones inside the block, where no other job can be adding to them.
         """
         sources = {name: self.require(name)["id"] for name in after}
         files = settings.input_files() | ({"listed": list(listed)} if listed else {})
@@ -153,6 +168,11 @@ class Folder:
                 "files": sorted(path.name for path in scratch.iterdir()),
                 "notes": draft.notes,
             }
+            if extends and (earlier := self.record(stage)):
+                others = [write for write in _writes(earlier) if not _is_same(write, settings)]
+                record["extends"] = others
+                repeated = len(others) < len(_writes(earlier))
+                record["id"] = earlier["id"] if repeated else digest_of([earlier["id"], identity])
             with self.lock():
                 self._publish(stage, record, draft)
 
@@ -204,8 +224,8 @@ class Folder:
                 )
         # The record is written before anything is removed, as a full disk would refuse it.
         pending = draft.path(".record")
-        write_json(pending, record)
-        if earlier["id"] != record["id"]:
+        write_json(pending, record, draft.private)
+        if earlier["id"] != record["id"] and "extends" not in record:
             self._remove_dependents(stage)
         self._remove_files(stage)
         pending.replace(self._claim_path(stage))

@@ -51,6 +51,23 @@ def test_dependents_go_only_when_their_source_changes(chain):
     assert files(chain) == {"one.a": "2", "one.b": "2"}
 
 
+def test_a_write_that_extends_keeps_dependents_and_every_write_stays_current(chain):
+    first = chain.require("one")["id"]
+    write(chain, "one", Toy(level=2), extends=True)
+    both = chain.identities()
+    assert both.keys() == {"one", "two", "three"} and both["one"] != first
+    write(chain, "one", extends=True)
+    assert chain.identities() == both
+    assert [chain.is_current("one", Toy(level=n)) for n in (1, 2, 3)] == [True, True, False]
+
+
+def test_a_private_file_is_never_open_to_others(tmp_path):
+    with atomic_path(tmp_path / "people.tsv", private=True) as partial:
+        assert partial.stat().st_mode & 0o777 == 0o600
+        partial.write_text("D01")
+    assert (tmp_path / "people.tsv").stat().st_mode & 0o777 == 0o600
+
+
 def test_after_any_kill_records_tell_the_truth_and_a_rerun_tidies_up(chain, tmp_path):
     with crash_states(chain.path, tmp_path / "states") as states:
         write(chain, "one", Toy(level=2))

@@ -25,7 +25,7 @@ def selected(settings: Export, cpgs: pa.Table) -> np.ndarray:
     """The rows of a table of cpg_id, chrom and pos that all the options allow; at least one."""
     chosen = np.ones(len(cpgs), bool)
     if settings.cpg or settings.cpg_file:
-        given = [name for item in settings.cpg for name in item.split(",") if name]
+        given = settings.cpg_ids()
         listed = read_ids(settings.cpg_file) if settings.cpg_file else []
         chosen = named(cpgs, given + listed)
         found = cpgs["cpg_id"].filter(chosen).combine_chunks()
