@@ -10,10 +10,9 @@ import pyarrow as pa
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs import arrow
+from hbiqtl.inputs.delimited import SPACES
 from hbiqtl.inputs.fields import is_number
-from hbiqtl.inputs.layout import SPACES
-from hbiqtl.inputs.streams import Piece, TableStream
-from hbiqtl.inputs.tables import stream_table
+from hbiqtl.inputs.tables import Piece, TableStream, stream_table
 
 _FORWARD, _REVERSE = ("+", "F"), ("-", "R")
 _STRANDS = {*_FORWARD, *_REVERSE, ".", "*"}

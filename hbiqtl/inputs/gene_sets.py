@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hbiqtl.errors import InputError, shown
+from hbiqtl.inputs import text
+from hbiqtl.inputs.delimited import records, split
 from hbiqtl.inputs.fields import first_repeat
-from hbiqtl.inputs.layout import records, split
 
 # Enrichr writes a weight after each gene.
 _WEIGHT = re.compile(r",\d+(\.\d+)?$")
@@ -21,7 +22,8 @@ class GeneSet:
 
 def read_gene_sets(path: Path) -> list[GeneSet]:
     """Lines differ in length, so this is no table; the format's separator is the tab."""
-    lines = [(number, line) for number, line in records(path) if line.strip() and line[0] != "#"]
+    numbered = records(text.lines(path))
+    lines = [(number, line) for number, line in numbered if line.strip() and line[0] != "#"]
     sets = []
     for number, line in lines:
         cells = split(line, "\t")

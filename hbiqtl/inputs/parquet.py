@@ -12,14 +12,16 @@ import pyarrow.parquet as pq
 
 from hbiqtl.errors import InputError, shown
 from hbiqtl.inputs import arrow
+from hbiqtl.inputs.delimited import Columns
 from hbiqtl.inputs.fields import not_a_number, parse_number
-from hbiqtl.inputs.streams import Piece, TableStream
 
 _BATCH_CELLS = 1 << 21
 _HEAD_ROWS = 20
 
 
-class ParquetStream(TableStream):
+class Parquet:
+    has_header, decimal = True, "."
+
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._opened() as file:
@@ -37,9 +39,7 @@ class ParquetStream(TableStream):
         for rows in self._text_rows(_BATCH_CELLS // len(self._names) + 1):
             yield from rows
 
-    def pieces(
-        self, text: Sequence[int], numbers: Sequence[int], threads: int = 1
-    ) -> Iterator[Piece]:
+    def read(self, text: Sequence[int], numbers: Sequence[int], threads: int) -> Iterator[Columns]:
         names = [self._names[column] for column in (*text, *numbers)]
         # Each column of a batch has a fixed cost, so a wide file needs some depth too.
         size = min(max(_BATCH_CELLS // len(names), 512), 1 << 17)
@@ -49,7 +49,7 @@ class ParquetStream(TableStream):
                 for slot, name in enumerate(names[len(text) :]):
                     values[slot] = self._numbers(batch.column(name), name)
                 strings = [_strings(batch.column(name)) for name in names[: len(text)]]
-                yield Piece(strings, np.ascontiguousarray(values.T))
+                yield strings, np.ascontiguousarray(values.T)
 
     def _text_rows(self, size: int) -> Iterator[list[list[str]]]:
         with self._opened() as file:

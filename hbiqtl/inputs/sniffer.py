@@ -1,19 +1,22 @@
-"""Working out a text table's layout from its first lines."""
+"""Choosing a text table's separator, header row and decimal mark from its first lines."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from hbiqtl.errors import InputError, shown
-from hbiqtl.inputs.fields import THOUSANDS, is_missing, is_number, only_words
-from hbiqtl.inputs.layout import SPACES, Layout, Line, ends_table, is_filler, records, split
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs import text
+from hbiqtl.inputs.delimited import END, FILLER, SPACES, Delimited, Line, records, split
+from hbiqtl.inputs.fields import THOUSANDS, is_number, only_words
+
+logger = logging.getLogger(__name__)
 
 _HEAD_LINES, _MIN_HEAD_LINES, _HEAD_BYTES = 200, 12, 1 << 18
 # Illumina's manifests and sample sheets, and GEO's files, mark where their table lies.
 _BEGIN = re.compile(r'"?(\[assay\]|\[data\]|!\w+_table_begin)', re.IGNORECASE)
-_PREAMBLE = re.compile(r'"?[!^][A-Za-z]|"?##|sep=.\s*$')
+_PREAMBLE = re.compile(rf'"?[!^][A-Za-z]|"?##|sep=.\s*$|({FILLER})$')
 _MEASUREMENT = re.compile(r"(0?[.,]\d+|-\d+[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -21,28 +24,67 @@ class EmptyTable(InputError):
     """A file without content, which is a fair way to give an empty list."""
 
 
-def sniff(path: Path, header: bool | None, separator: str | None = None) -> Layout:
-    """Work the layout out from the first lines. With `header` None, one is used if present."""
+def sniff(path: Path, header: bool | None, separator: str | None = None) -> Delimited:
+    """With `header` None, one is used if present."""
     lines, comment, needs_end = _head(path)
-    if not lines and not (comment and header is not False):
-        raise EmptyTable(f"{path}: is empty; it holds no table.")
-    if not lines and comment:
+    if not lines and comment and header is not False:
         lines, comment = [comment], None
+    if not lines:
+        raise EmptyTable(f"{path}: is empty; it holds no table.")
     separator = separator or _separator([line for _, line in lines])
-    layout = _arrange(path, lines, comment, separator, header)
-    return replace(layout, decimal=_decimal_mark(layout), needs_end=needs_end)
+    rows = [split(line, separator) or [] for _, line in lines]
+    width = _usual_width([cells for cells in rows if len(cells) > 1] or rows)
+    if not width:
+        raise InputError(f"{path}, line {lines[0][0]}: a quote is not closed.")
+    if separator == "\t" and 2 * sum(len(cells) > 1 for cells in rows) <= len(rows):
+        width = len(rows[-1]) or 1
+
+    top = _count_titles(rows, width, separator, header)
+    names, above = None, rows[top - 1] if top else []
+    if comment and header is not False and comment[0] < lines[top][0]:
+        below = next(i for i, (number, _) in enumerate(lines) if number > comment[0])
+        if names := _commented_header(comment[1], separator, rows[below], width):
+            top = below
+        elif below == top and comment[1][1] != " ":
+            above = split(comment[1], separator) or []
+    start, wordy = top, not any(map(is_number, rows[top]))
+    if names is None and (header or (header is None and wordy)):
+        _require_names(path, lines[top][0], rows[top:], above, width)
+        names, start = rows[top], top + 1
+    elif names is None and wordy and len(rows[top]) == width - 1 and top + 1 < len(rows):
+        # R wrote a header that the caller has no use for.
+        top = start = top + (width > 2 or rows[top] == ["x"])
+    if top:
+        skipped = examples([line.strip() for _, line in lines[:top]])
+        logger.info("%s: skipped above the table: %s.", path, skipped)
+
+    body = [cells for cells in rows[start:] if len(cells) == width]
+    columns = _aligned(names or [], body, width)
+    fields = [i for i, name in enumerate(columns) if name or any(cells[i] for cells in body)]
+    if not fields:
+        raise EmptyTable(f"{path}: is empty; it holds no table.")
+    columns = [columns[i] if names else f"column {i + 1}" for i in fields]
+    first = lines[top][0] + (lines[top][1].count("\n") or 1) * (start - top)
+    table = Delimited(path, separator, columns, fields, width, first, bool(names), needs_end)
+    table.head = [table.cells(*line) for line in lines[start:]]
+    table.decimal = _decimal_mark(table)
+    logger.debug(
+        "%s: separator %r, decimal mark %r, %s header, rows from line %d.",
+        *(path, separator, table.decimal, "a" if names else "no", first),
+    )
+    return table
 
 
 def _head(path: Path) -> tuple[list[Line], Line | None, bool]:
     """The first lines with content, the comment above them, and whether an end line is due."""
     lines: list[Line] = []
     comment, needs_end, size = None, False, 0
-    for number, line in records(path):
+    for number, line in records(text.lines(path)):
         if _BEGIN.match(line):
             lines, comment, needs_end, size = [], None, "!" in line[:2], 0
-        elif ends_table(line):
+        elif re.match(END, line):
             break
-        elif _PREAMBLE.match(line) or is_filler(line):
+        elif _PREAMBLE.match(line):
             continue
         elif line.startswith("#"):
             # Titles may stand above a header that begins with #.
@@ -86,54 +128,6 @@ def _separator(lines: list[str]) -> str:
     return max(fit, key=lambda separator: fit[separator], default="\t")
 
 
-def _alike(rows: list[list[str]]) -> bool:
-    """Whether the rows have numbers, and all in the same columns."""
-    patterns = {tuple(is_number(c) or is_missing(c) for c in cells[1:]) for cells in rows}
-    return len(patterns) == 1 and any(map(is_number, rows[0][1:]))
-
-
-def _arrange(
-    path: Path, lines: list[Line], comment: Line | None, separator: str, header: bool | None
-) -> Layout:
-    rows = [split(line, separator) or [] for _, line in lines]
-    width = _usual_width([cells for cells in rows if len(cells) > 1] or rows)
-    if not width:
-        raise InputError(f"{path}, line {lines[0][0]}: a quote is not closed.")
-    if separator == "\t" and 2 * sum(len(cells) > 1 for cells in rows) <= len(rows):
-        width = len(rows[-1]) or 1
-    filled = max(_filled(cells) for cells in rows if len(cells) == width)
-    names: list[str] | None = None
-    start = _first_table_row(rows, width, filled)
-    if header is False:
-        # With no header to mark the top, a sparse first row must not pass for a title.
-        start = next((i for i in range(start) if rows[i] and " " not in lines[i][1]), start)
-    else:
-        start = _header_row(rows, start, width, separator)
-    if comment and header is not False:
-        below = next((i for i, (number, _) in enumerate(lines) if number > comment[0]), None)
-        if below is not None and below <= start:
-            names = _commented_header(comment[1], separator, rows[below], width)
-            start = below if names else start
-    first_line = lines[start][0]
-    short = len(rows[start]) == width - 1 and (width > 2 or rows[start] == ["x"])
-    if names is None and (header or (header is None and not any(map(is_number, rows[start])))):
-        names = rows[start]
-        _require_names(path, rows, start, first_line, width)
-        start, first_line = start + 1, first_line + 1
-    elif names is None and short and not any(map(is_number, rows[start])):
-        # R wrote a header that the caller has no use for.
-        start, first_line = start + 1, first_line + 1
-    body = [cells for cells in rows[start:] if len(cells) == width]
-    columns = _aligned(names or [], body, width)
-    fields = [i for i, name in enumerate(columns) if name or any(cells[i] for cells in body)]
-    if not fields:
-        raise EmptyTable(f"{path}: is empty; it holds no table.")
-    columns = [columns[i] if names else f"column {i + 1}" for i in fields]
-    layout = Layout(path, separator, columns, fields, first_line, names is not None, [])
-    head = [row for number, line in lines[start:] if (row := layout.row(line, number))]
-    return replace(layout, head=head)
-
-
 def _filled(cells: list[str]) -> int:
     return len(cells) - cells.count("")
 
@@ -142,14 +136,31 @@ def _trimmed_length(cells: list[str]) -> int:
     return next((i + 1 for i in reversed(range(len(cells))) if cells[i]), 0)
 
 
-def _first_table_row(rows: list[list[str]], width: int, filled: int) -> int:
-    """Pass the titles, which are narrower than the table or mostly empty."""
-    for index, cells in enumerate(rows):
-        if len(cells) >= width - 1 and _trimmed_length(cells) <= width:
-            unnamed_corner = len(cells) == width and not cells[0]
-            if 2 * (_filled(cells) + unnamed_corner) > filled or any(map(is_number, cells[1:])):
-                return index
-    return 0
+def _count_titles(rows: list[list[str]], width: int, separator: str, header: bool | None) -> int:
+    """Titles are narrower than the table or mostly empty, and do not resemble its rows."""
+    filled = max(_filled(cells) for cells in rows if len(cells) == width)
+
+    def fits(cells: list[str]) -> bool:
+        unnamed_corner = len(cells) == width and not cells[0]
+        full = 2 * (_filled(cells) + unnamed_corner) > filled or any(map(is_number, cells[1:]))
+        return full and len(cells) >= width - 1 and _trimmed_length(cells) <= width
+
+    top = next((i for i, cells in enumerate(rows) if fits(cells)), 0)
+    if header is False:
+        # With no header to mark the top, a single word may be an ID.
+        top = next((i for i in range(top) if rows[i] and " " not in separator.join(rows[i])), top)
+    else:
+        top = _header_row(rows, top, width, separator)
+    return next((i for i in range(top) if _like_a_row(rows[i], rows[top:])), top)
+
+
+def _like_a_row(cells: list[str], rows: list[list[str]]) -> bool:
+    """It has numbers where the last row has, or begins as a row does: chr2 as chr1, cg7 as cg12."""
+    pairs = [(is_number(a), is_number(b)) for a, b in zip(cells, rows[-1], strict=False) if a]
+    if pairs.count((True, True)) >= 2 and all(a == b for a, b in pairs):
+        return True
+    first, *others = (re.sub(r"\d+", "0", "".join(row[:1])) for row in (cells, *rows))
+    return "0" in first and first in others
 
 
 def _header_row(rows: list[list[str]], start: int, width: int, separator: str) -> int:
@@ -191,13 +202,17 @@ def _commented_header(line: str, separator: str, below: list[str], width: int) -
     return None if any(map(_MEASUREMENT.fullmatch, names)) else names
 
 
-def _require_names(path: Path, rows: list[list[str]], start: int, number: int, width: int) -> None:
+def _require_names(
+    path: Path, number: int, rows: list[list[str]], above: list[str], width: int
+) -> None:
     """A row of values must not pass for the header."""
-    names, above = rows[start], _filled(rows[start - 1]) if start else 0
-    if 2 * above >= max(width, 3) and _alike(rows[start : start + 2]):
+    names = rows[0]
+    numbers = [[not only_words([cell]) for cell in cells[1:]] for cells in rows[:2]]
+    alike = len(rows) > 1 and numbers[0] == numbers[1] and any(map(is_number, names[1:]))
+    if alike and 2 * _filled(above) >= max(width, 3) and _filled(above) != width:
         raise InputError(
-            f"{path}: the header above line {number} has {above} names, but the rows have "
-            f"{width} fields. Give each column one name."
+            f"{path}: the header above line {number} has {_filled(above)} names, but the rows "
+            f"have {width} fields. Give each column one name."
         )
     if value := next(filter(_MEASUREMENT.fullmatch, names), None):
         raise InputError(
@@ -214,10 +229,10 @@ def _aligned(names: list[str], body: list[list[str]], width: int) -> list[str]:
     return (names + [""] * width)[:width]
 
 
-def _decimal_mark(layout: Layout) -> str:
-    cells = [cell for row in layout.head for cell in row[:50] if "," in cell or "." in cell]
+def _decimal_mark(table: Delimited) -> str:
+    cells = [cell for row in table.head for cell in row[:50] if "," in cell or "." in cell]
     commas = [cell for cell in cells if "," in cell and is_number(cell)]
     points = sum("." in cell and is_number(cell) for cell in cells) if commas else 0
     # Outside a file with semicolons, 1,234 alone could be a thousand.
-    sure = layout.separator == ";" or not all(map(THOUSANDS.fullmatch, commas))
+    sure = table.separator == ";" or not all(map(THOUSANDS.fullmatch, commas))
     return "," if sure and len(commas) > points else "."

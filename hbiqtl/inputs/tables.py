@@ -1,17 +1,19 @@
 """Tables in any of the forms that people save them in."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs import arrow
+from hbiqtl.inputs.delimited import Delimited
 from hbiqtl.inputs.fields import column_key, find_column, not_a_number, parse_number
+from hbiqtl.inputs.parquet import Parquet
 from hbiqtl.inputs.sniffer import EmptyTable, sniff
-from hbiqtl.inputs.streams import TableStream, TextStream
 from hbiqtl.inputs.text import first_bytes
-
-__all__ = ["Table", "TableStream", "read_ids", "read_table", "stream_table"]
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,46 @@ class Table:
         return column
 
 
+@dataclass(frozen=True)
+class Piece:
+    """Some rows of the columns that were asked for, in the order asked."""
+
+    text: list[pa.StringArray]
+    numbers: np.ndarray
+    """(rows, columns), float64 in C order, NaN where missing."""
+
+
+class TableStream:
+    """A table of any size. `head` holds its first rows as text, and `rows()` gives them all."""
+
+    def __init__(self, file: Delimited | Parquet) -> None:
+        self._file, self.path, self.columns, self.head = file, file.path, file.columns, file.head
+        self.has_header, self.decimal = file.has_header, file.decimal
+        self.rows, self.estimated_rows = file.rows, file.estimated_rows
+
+    def find(self, *names: str) -> int | None:
+        return find_column(self.columns, names)
+
+    def pieces(
+        self, text: Sequence[int], numbers: Sequence[int], threads: int = 1
+    ) -> Iterator[Piece]:
+        assert len({*text, *numbers}) == len(text) + len(numbers), "a column is asked for twice"
+        return (Piece(*columns) for columns in self._file.read(text, numbers, threads))
+
+    def batches(self, text: Sequence[int], numbers: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
+        """Strings and float64 by column. There are no nulls: a missing number is NaN."""
+        for piece in self.pieces(text, numbers):
+            values = map(arrow.from_numpy, piece.numbers.T)
+            yield dict(zip([*text, *numbers], [*piece.text, *values], strict=True))
+
+
 def stream_table(
     path: Path, *, header: bool | None = True, separator: str | None = None
 ) -> TableStream:
     """Open a table of any size, reading only its head. `header=None` uses one if present."""
     if first_bytes(path).startswith(b"PAR1\x15"):
-        # Imported late, as few inputs need it.
-        from hbiqtl.inputs.parquet import ParquetStream
-
-        return ParquetStream(path)
-    return TextStream(sniff(path, header, separator))
+        return TableStream(Parquet(path))
+    return TableStream(sniff(path, header, separator))
 
 
 def read_table(path: Path, *, header: bool | None = True) -> Table:

@@ -72,6 +72,7 @@ def test_every_saved_form_gives_the_same_table(file, form):
         ('"age"\n"S1" 4\n"S2" 5\n', ["", "age"], [["S1", "4"], ["S2", "5"]]),
         ("a\tb\tc\nx\t1\t\ny\t2\t\n", ["a", "b", "c"], [["x", "1", ""], ["y", "2", ""]]),
         ("a\tb\n", ["a", "b"], []),
+        ('id,"age\n(y)",note\na,1,"x\n"\n', ["id", "age (y)", "note"], [["a", "1", "x"]]),
     ],
 )
 def test_awkward_layouts(file, content, columns, rows):
@@ -91,6 +92,7 @@ def test_awkward_layouts(file, content, columns, rows):
         ("id\tx\na\t1\nb\t3\t4\nc\t5\n", "line 3: has 3 fields"),
         ("id,x\na,0,5\nb,0.5\nc,0.5\n", "line 2: has 3 fields"),
         ("id\tx\na\t1\t2\t3\nb\t4\t5\t6\n", "header above line 2 has 2 names"),
+        ("#id\tx\na\t1\t2\t.5\nb\t4\t5\t.6\n", "line 2 has 2 names, but the rows have 4"),
         ("a\t0.5\nb\t0.7\n", "Add a header row"),
         ('id,x\na,1\n"b,2\nc,3\n', "line 3: a quote is not closed"),
         ("id\tx\na\t1\n#N/A\t2\n", "line 3: '#N/A' could begin a row or a comment"),
@@ -143,6 +145,21 @@ def test_bed_with_browser_lines(file, header):
     assert (strings, numbers.tolist()) == ([["chr1", "chr2"]], [[0, 5], [7, 9]])
 
 
+@pytest.mark.parametrize("header", [False, None])
+@pytest.mark.parametrize("first", ["chr1\t0\t5", "X\t0\t5", "chr1\t0\t5\ta", "chr3"])
+def test_a_narrow_first_row_is_no_title(file, header, first):
+    path = file(first + "\n" + "chr2\t7\t9\tb\t0\t+\n" * 8)
+    with pytest.raises(InputError, match=r"line 1: has \d fields where the table has 6"):
+        read_table(path, header=header)
+
+
+def test_skipped_lines_are_logged(file, caplog):
+    with caplog.at_level("DEBUG", "hbiqtl"):
+        read_table(file("Table S1\nid;x;y\na;0,5;1\n# note\nb;0,25;2\n"))
+    for message in ("'Table S1'", "separator ';', decimal mark ','", "among the rows: 1"):
+        assert message in caplog.text
+
+
 def test_batches_of_a_gwas(file):
     table = stream_table(file("##x\n#CHROM   POS  P\n  1   10  1e-400\n  X  200  NA\n"))
     (batch,) = table.batches([table.find("#chrom"), table.find("p")], [table.find("pos")])
@@ -177,7 +194,7 @@ def test_contig_spellings(key, names):
     assert {contig_key(name) for name in names.split()} == {key}
 
 
-def test_the_scanner_rounds_as_python_does(file):
+def test_numbers_are_rounded_as_python_does(file):
     rng = np.random.default_rng(0)
     values = (rng.normal(size=3000) * 10.0 ** rng.integers(-30, 25, 3000)).tolist()
     values += rng.random(3000).tolist()
@@ -186,14 +203,11 @@ def test_the_scanner_rounds_as_python_does(file):
     path = file(joined([["id", *"abcdefg"], *rows]))
     _, numbers = streamed(path, [], range(1, 8))
     expected = np.array([[float(cell) for cell in row[1:]] for row in rows])
-    short = np.array([[len(cell) < 21 or "e" in cell for cell in row[1:]] for row in rows])
-    assert_array_equal(numbers[short], expected[short])
-    # Digits past the nineteenth are ignored, which can move the last bit.
-    np.testing.assert_allclose(numbers, expected, rtol=3e-16)
+    assert_array_equal(numbers, expected)
 
 
 @pytest.mark.parametrize("separator", ["\t", ",", ";", " "])
-def test_the_scanner_agrees_with_the_plain_reader_on_odd_lines(file, monkeypatch, separator):
+def test_pyarrow_agrees_with_the_plain_reader_on_odd_lines(file, monkeypatch, separator):
     monkeypatch.setattr(text, "CHUNK_BYTES", 64)
     rng = np.random.default_rng(1)
     tokens = ["0.5", "-2", "1e3", "1E-400", "+4", ".5", "5.", "NA", "nan", "-Inf", "Null", "."]
