@@ -48,7 +48,8 @@ def sniff(path: Path, header: bool | None, separator: str | None = None) -> Deli
         elif below == top and comment[1][1] != " ":
             above = split(comment[1], separator) or []
     start, wordy = top, not any(map(is_number, rows[top]))
-    if names is None and (header or (header is None and wordy)):
+    narrow = len(rows[top]) < _trimmed_length(rows[-1]) - 1 and len(rows[-1]) == width
+    if names is None and not narrow and (header or (header is None and wordy)):
         _require_names(path, lines[top][0], rows[top:], above, width)
         names, start = rows[top], top + 1
     elif names is None and wordy and len(rows[top]) == width - 1 and top + 1 < len(rows):
@@ -68,7 +69,8 @@ def sniff(path: Path, header: bool | None, separator: str | None = None) -> Deli
     table = Delimited(path, separator, columns, fields, width, first, bool(names), needs_end)
     table.head = [table.cells(*line) for line in lines[start:]]
     table.decimal = _decimal_mark(table)
-    logger.debug(
+    logger.log(
+        logging.DEBUG if separator in "\t," and table.decimal == "." else logging.INFO,
         "%s: separator %r, decimal mark %r, %s header, rows from line %d.",
         *(path, separator, table.decimal, "a" if names else "no", first),
     )
