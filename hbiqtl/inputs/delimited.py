@@ -1,6 +1,6 @@
 """The rows of a text table.
 
-pyarrow parses a block of lines at a time. A block that it refuses is read again a line at a time,
+pyarrow.csv parses a block of lines at a time. A block that it refuses is split a line at a time,
 which either understands it (`12.5%`, a stray separator) or finds the line and the cause.
 """
 
@@ -11,8 +11,8 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +34,10 @@ END = r'"?(?i:\[controls\]|!\w+_table_end)'
 """What follows the table in an Illumina manifest or a GEO file."""
 
 _NOT_A_ROW = re.compile(rf'\n(?=[\n \t,;"#!\[tb])(?:(?P<end>{END}(?s:.*))|#.*|{FILLER})(?=\n)')
-_NULLS = [
-    "".join(letters)
-    for word in MISSING_WORDS
-    for letters in product(*({letter, letter.upper()} for letter in word))
-]
+_MISSING = sorted({*MISSING_WORDS, *map(str.upper, MISSING_WORDS)})
+# pyarrow.csv spends 6 kB on each column of a block, and 1 kB more for each letter of its nulls.
+_MAX_WIDTH_BY_COLUMN = 20_000
+_MAX_WIDTH_FOR_RARE_NULLS = 100
 
 Line = tuple[int, str]
 Columns = tuple[list[pa.StringArray], np.ndarray]
@@ -89,20 +88,27 @@ class Delimited:
                 f"{needed}. Is the file cut short, or a value left out? Write a missing "
                 f"value as NA. The line begins {shown(line.strip())}."
             )
-        return [cells[i] for i in self.fields]
+        return cells if len(cells) == len(self.fields) else [cells[i] for i in self.fields]
 
     def _parse(
         self, first: int, block: str, text: Sequence[int], numbers: Sequence[int]
     ) -> Columns:
-        try:
-            return self._by_block(block, text, numbers)
-        except pa.ArrowInvalid:
-            rows = [(n, self.cells(n, line)) for n, line in records(io.StringIO(block), first)]
-        values = [[self._number(n, row, column) for column in numbers] for n, row in rows]
+        if self.width <= _MAX_WIDTH_BY_COLUMN:
+            with suppress(pa.ArrowInvalid):
+                return self._by_column(block, text, numbers)
+        rows = [(n, self.cells(n, line)) for n, line in records(io.StringIO(block), first)]
         strings = [pa.array([row[column] for _, row in rows], pa.string()) for column in text]
+        values = None
+        if self.decimal == ".":
+            cells = pa.array([row[column] for _, row in rows for column in numbers], pa.string())
+            cells = pc.if_else(pc.is_in(cells, pa.array(_MISSING)), "nan", cells)
+            with suppress(pa.ArrowInvalid):
+                values = cells.cast(pa.float64())
+        if values is None:
+            values = [self._number(n, row, column) for n, row in rows for column in numbers]
         return strings, np.array(values, np.float64).reshape(len(rows), len(numbers))
 
-    def _by_block(self, block: str, text: Sequence[int], numbers: Sequence[int]) -> Columns:
+    def _by_column(self, block: str, text: Sequence[int], numbers: Sequence[int]) -> Columns:
         data = _single_spaced(block.encode()) if self.separator == SPACES else block.encode()
         names = list(map(str, range(self.width)))
         types = {names[self.fields[column]]: pa.string() for column in text}
@@ -115,7 +121,9 @@ class Delimited:
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
-                null_values=_NULLS,
+                null_values=_MISSING
+                if self.width <= _MAX_WIDTH_FOR_RARE_NULLS
+                else ["", "NA", "."],
                 decimal_point=self.decimal,
             ),
         )
@@ -143,7 +151,7 @@ class Delimited:
     def _body(self) -> Iterator[Line]:
         """Numbered blocks below the header, in which every line is a row or is empty."""
         # Each column of a block has a fixed cost, so a wide table needs some depth too.
-        size = files.CHUNK_BYTES * min(1 + self.width // 2000, 16)
+        size = files.CHUNK_BYTES * (4 if 2000 < self.width <= _MAX_WIDTH_BY_COLUMN else 1)
         number, previous, ended, comments = 0, "", False, 0
 
         def emptied(match: re.Match[str]) -> str:
@@ -207,6 +215,8 @@ class Delimited:
 def split(line: str, separator: str) -> list[str] | None:
     """The trimmed cells of a line, or None if it ends inside quotes."""
     line = line.replace("\t", " ").strip() if separator == SPACES else line.rstrip("\n")
+    if separator != SPACES and '"' not in line:
+        return list(map(str.strip, line.split(separator)))
     try:
         cells = next(csv.reader([line + "\n"], delimiter=separator, skipinitialspace=True))
     except csv.Error:

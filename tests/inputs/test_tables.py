@@ -38,7 +38,10 @@ def streamed(path, text, numbers, threads=1, **options):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_saved_form_gives_the_same_table(file, form):
+@pytest.mark.parametrize("as_if_wide", [False, True])
+def test_every_saved_form_gives_the_same_table(file, monkeypatch, form, as_if_wide):
+    if as_if_wide:
+        monkeypatch.setattr("hbiqtl.inputs.delimited._MAX_WIDTH_BY_COLUMN", 0)
     path = file(FORMS[form](ROWS))
     table = read_table(path)
     assert table.columns[1:] == ROWS[0][1:]
@@ -111,6 +114,13 @@ def test_bad_tables_are_refused_by_both_readers(file, content, message):
         with pytest.raises(InputError, match=message) as error:
             read()
         assert str(path) in str(error.value)
+
+
+@pytest.mark.parametrize("form", ["tabs", "aligned", "crlf", "write.csv", "trailing separators"])
+def test_usual_forms_are_not_split_in_python(file, monkeypatch, form):
+    path = file(FORMS[form](ROWS) + "# the end\n")
+    monkeypatch.delattr("hbiqtl.inputs.delimited.records")
+    assert_array_equal(streamed(path, [0], [1, 2, 3])[1], VALUES)
 
 
 def test_absent_and_repeated_columns(file):
