@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from hbiqtl.models.scan import emiwls
 from hbiqtl.models.scan.association import Tests, associate, cross_products
-from hbiqtl.models.scan.least_squares import LeastSquares, bulk_effects, least_squares
+from hbiqtl.models.scan.bulk import bulk_effects
+from hbiqtl.models.scan.least_squares import LeastSquares, least_squares
 from hbiqtl.scan.locus import Batch
 from hbiqtl.store.tables import by_type
 
@@ -42,7 +43,8 @@ class Pairs:
         )
 
     def bulk(self, fit: LeastSquares) -> tuple[np.ndarray, np.ndarray]:
-        return bulk_effects(self.batch.responses, self.batch.locus.dosages, self.tests, fit)
+        locus = self.batch.locus
+        return bulk_effects(locus.design, self.batch.responses, locus.dosages, self.tests, fit)
 
     def hbi(self, fit: LeastSquares, prior: emiwls.Prior | None = None) -> emiwls.Estimates:
         locus, responses, tests = self.batch.locus, self.batch.responses, self.tests

@@ -9,9 +9,10 @@ from scipy import stats
 
 from hbiqtl.models.scan import emiwls
 from hbiqtl.models.scan.association import associate, find_leads
+from hbiqtl.models.scan.bulk import bulk_effects, bulk_only
 from hbiqtl.models.scan.design import dependent_types, make_design
 from hbiqtl.models.scan.dosages import make_dosages
-from hbiqtl.models.scan.least_squares import bulk_effects, least_squares
+from hbiqtl.models.scan.least_squares import least_squares
 from hbiqtl.models.scan.responses import STATUSES, make_responses
 from hbiqtl.models.scan.screen import bin_edges, screen
 from hbiqtl.models.scan.tails import interpolated_log_r2_tail, log_r2_tail
@@ -68,15 +69,48 @@ def test_tail_matches_scipy(terms, extra):
 def test_tests_and_least_squares_match_the_twin(types, twins):
     c = cohort(types, seed=types, twins=twins)
     tests, fit = fitted(c)
-    beta, se = bulk_effects(c.responses, c.dosages, tests, fit)
+    beta, se = bulk_effects(c.design, c.responses, c.dosages, tests, fit)
     # Only the order of sums differs.
     for i, (j, v) in c.pairs:
-        expected = reference.p_values(c.y[j], c.g[v], c.w, c.x, np.eye(120) + 0.8 * c.related)
+        phi = np.eye(120) + 0.8 * c.related
+        expected = reference.p_values(c.y[j], c.g[v], c.w, c.x, phi)
         assert_allclose(np.exp([tests.log_p_joint[i], tests.log_p_bulk[i]]), expected, rtol=1e-8)
-        assert_allclose([beta[i], se[i]], reference.bulk(c.y[j], c.g[v], c.w, c.x), rtol=1e-8)
+        assert_allclose([beta[i], se[i]], reference.bulk(c.y[j], c.g[v], c.w, c.x, phi), rtol=1e-8)
         b, covariance = reference.evidence(c.mixing[j], c.g[v], c.w, c.x, c.related)
         assert_allclose(fit.beta[i], b, rtol=1e-7)
         assert_allclose(fit.covariance[i], covariance, rtol=1e-7)
+
+
+def errors_in_families(size, relationship, alike, effect, gaps=0.0, n=400, count=3000):
+    """Each CpG's (estimate - effect) / se at a variant of its own, with and without the relatives.
+
+    alike: the correlation of relatives' errors. A relationship of 1 makes them identical twins.
+    """
+    rng, family = np.random.default_rng(size), np.arange(n) // size
+    alleles = rng.random((2, 2, count, n // size)) < 0.3
+    side = rng.integers(2, size=(2, count, n)) * (relationship < 1)
+    g = np.where(side, alleles[0][..., family], alleles[1][..., family]).sum(0, np.float32)
+    shared, own = rng.normal(size=(count, n // size))[:, family], rng.normal(size=(count, n))
+    y = effect * g + np.sqrt(alike) * shared + np.sqrt(1 - alike) * own
+    y[rng.random(y.shape) < gaps] = np.nan
+    covariates = rng.normal(size=(n // size, 5))[family]
+    unrelated = make_design(rng.dirichlet([6, 3, 2], n)).with_covariates(covariates)[0]
+    pairs = np.argwhere(np.triu(family[:, None] == family, 1))
+    for design in (unrelated.with_relatives(pairs, np.full(len(pairs), relationship)), unrelated):
+        model = design, make_responses(design, y, y), make_dosages(design, g)
+        beta, se = bulk_only(*model, np.arange(count), np.arange(count))
+        yield (beta - effect) / se
+
+
+@pytest.mark.parametrize(
+    ("size", "relationship", "alike", "effect", "gaps"),
+    [(2, 1, 0.8, 0, 0), (2, 1, 0.8, 4, 0.05), (2, 1, 0, 4, 0), (10, 0.5, 0.4, 0, 0)],
+)
+def test_bulk_standard_errors_hold_among_relatives(size, relationship, alike, effect, gaps):
+    allowed, ignored = errors_in_families(size, relationship, alike, effect, gaps)
+    # The SD of 3,000 draws is itself uncertain by 0.013.
+    assert allowed.std() == pytest.approx(1, abs=0.05)
+    assert (ignored.std() > 1.25) == (alike > 0)
 
 
 @pytest.mark.parametrize("types", range(2, 13))
@@ -154,7 +188,7 @@ def test_gaps_that_remove_a_whole_batch_give_complete_case_estimates():
     c.responses = make_responses(c.design, c.y, c.y)
     c.dosages = make_dosages(c.design, c.dosages.values)
     tests, fit = fitted(c)
-    beta, se = bulk_effects(c.responses, c.dosages, tests, fit)
+    beta, se = bulk_effects(c.design, c.responses, c.dosages, tests, fit)
     assert_allclose([beta[0], se[0]], reference.bulk(c.y[0], c.g[0], c.w, c.x), rtol=1e-8)
 
 

@@ -32,10 +32,13 @@ def p_values(y, g, w, x, phi=None):
     return out
 
 
-def bulk(y, g, w, x):
-    seen = ~np.isnan(y)
+def bulk(y, g, w, x, phi=None):
+    seen, phi = ~np.isnan(y), np.eye(len(y)) if phi is None else phi
+    annihilator = residual(np.c_[w, x], np.eye(len(y)))
+    phi = phi[np.ix_(seen, seen)] * np.trace(annihilator) / np.trace(annihilator @ phi)
     design, y = np.c_[g, w, x][seen], y[seen]
-    variance = (residual(design, y) ** 2).sum() / (len(y) - np.linalg.matrix_rank(design))
+    e = residual(design, y)
+    variance = max(e @ e, e @ phi @ e) / (len(y) - np.linalg.matrix_rank(design))
     inverse = np.linalg.pinv(design)
     return inverse[0] @ y, np.sqrt(variance * inverse[0] @ inverse[0])
 

@@ -180,14 +180,28 @@ def whitener(gram: np.ndarray, reference: np.ndarray, out: np.ndarray) -> int:
 
 
 @in_place_kernel
-def add_related(a: np.ndarray, pairs: np.ndarray, weights: np.ndarray, gram: np.ndarray) -> None:
-    """Add the off-diagonal terms of a Phi a', for a sparse symmetric Phi given as pairs."""
+def add_related(
+    a: np.ndarray, pairs: np.ndarray, weights: np.ndarray, spare: np.ndarray, gram: np.ndarray
+) -> None:
+    """Add the off-diagonal terms of a Phi a', for a sparse symmetric Phi given as pairs.
+
+    Large families have many more pairs than people, so each row meets the pairs only once.
+    """
+    if not len(pairs):
+        return
+    for i in range(len(a)):
+        for t in range(a.shape[1]):
+            spare[i, t] = 0.0
+    for p in range(len(pairs)):
+        # Unsigned indices spare the test for negative ones.
+        one, other, weight = np.uint64(pairs[p, 0]), np.uint64(pairs[p, 1]), weights[p]
+        for i in range(len(a)):
+            spare[i, one] += weight * a[i, other]
     for i in range(len(a)):
         for j in range(i + 1):
             total = 0.0
-            for p in range(len(pairs)):
-                one, other = pairs[p, 0], pairs[p, 1]
-                total += weights[p] * (a[i, one] * a[j, other] + a[i, other] * a[j, one])
+            for t in range(a.shape[1]):
+                total += a[i, t] * spare[j, t] + spare[i, t] * a[j, t]
             gram[i, j] += total
             gram[j, i] = gram[i, j]
 

@@ -25,7 +25,6 @@ from hbiqtl.models.kernels.small_matrices import (
     whitener,
     zero_columns,
 )
-from hbiqtl.models.scan.association import Tests
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages, centre
 from hbiqtl.models.scan.responses import Responses
@@ -87,7 +86,7 @@ def least_squares(
         raw_fitted=np.empty((types, rank)),
         fitted=np.empty((types, rank)),
         whitened=np.empty((types, rank)),
-        spare=aligned_zeros(types + 3, n),
+        spare=aligned_zeros(2 * types + 3, n),
         square=np.empty((4, types, types)),
         ones=np.ones(len(design.related)),
     )
@@ -95,20 +94,9 @@ def least_squares(
     slot = np.where(wants_evidence, np.cumsum(wants_evidence) - 1, -1)
     leverage = _design_leverage(design.basis, responses, np.unique(cpg[wants_evidence]))
     distinct = _fit(
-        design, responses, dosages, cpg, variant, _by_variant(variant), slot, leverage, terms, out
+        design, responses, dosages, cpg, variant, by_variant(variant), slot, leverage, terms, out
     )
     return out._replace(grams=out.grams[:distinct])
-
-
-def bulk_effects(
-    responses: Responses, dosages: Dosages, tests: Tests, fit: LeastSquares
-) -> tuple[np.ndarray, np.ndarray]:
-    """The effect of the dosage alone and its standard error. The K terms add up to the dosage."""
-    squares, cross = np.einsum("ijk->i", fit.grams)[fit.gram_of], np.einsum("ij->i", tests.cross)
-    squares[squares <= 1e-9 * dosages.residual_squares[tests.variant]] = np.nan
-    beta = cross / squares
-    unexplained = np.maximum(responses.sum_squares[tests.cpg] - beta * cross, 0)
-    return beta, np.sqrt(unexplained / (responses.n - responses.rank - 1)[tests.cpg] / squares)
 
 
 @kernel
@@ -129,7 +117,7 @@ def _design_leverage(basis: np.ndarray, responses: Responses, cpgs: np.ndarray) 
 
 
 @kernel
-def _by_variant(variant: np.ndarray) -> np.ndarray:
+def by_variant(variant: np.ndarray) -> np.ndarray:
     """A stable order, by counting."""
     order = np.empty(len(variant), np.int64)
     if len(variant):
@@ -163,7 +151,7 @@ def _fit(
     Returns the number of Gram matrices.
     """
     types = len(design.proportions)
-    dosage = terms.spare[-1]
+    dosage = terms.spare[types + 2]
     gap_start, gram_of, is_singular = responses.gap_start, out.gram_of, out.singular
     distinct, current, without_gaps, singular, has_unit = 0, -1, False, False, False
     for pair in order:
@@ -264,6 +252,6 @@ def _meat(
         # is no cluster and can spoil the matrix; then it stays as for unrelated people.
         scale_columns(terms.unit, error[0], weighted)
         copy_rows(square[1], square[2])
-        add_related(weighted, design.related, terms.ones, square[2])
+        add_related(weighted, design.related, terms.ones, spare[types + 3 :], square[2])
         if whitener(square[2], square[1], square[3]) == types:
             copy_rows(square[2], square[1])

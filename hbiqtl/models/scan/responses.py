@@ -166,7 +166,7 @@ def _orthonormal_residual(
     dots(terms, design.basis, fitted)
     add_product(terms, -1.0, fitted, design.basis)
     gram_matrix(terms, None, gram)
-    add_related(terms, design.related, design.relationship, gram)
+    add_related(terms, design.related, design.relationship, out, gram)
     for a in range(d):
         for b in range(d):
             gram[a, b] *= relationship_scale
