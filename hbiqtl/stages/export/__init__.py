@@ -16,8 +16,8 @@ from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.downstream import Export
 from hbiqtl.stages.export.design import design_table
 from hbiqtl.stages.export.layouts import hbi_layout
-from hbiqtl.stages.export.output import is_compressed, text_file
-from hbiqtl.stages.export.pairs import write_pairs
+from hbiqtl.stages.export.output import encoded, ending
+from hbiqtl.stages.export.pairs import DENSE_HEADER_MARK, write_pairs
 from hbiqtl.stages.export.selection import is_selective, selected
 from hbiqtl.store import markers
 from hbiqtl.store.atomic import atomic_path
@@ -67,13 +67,12 @@ def _wrote(count: int, out: Path) -> str:
 
 def _write(out: Path, tables: Iterable[pa.Table], private: bool = False) -> int:
     count = 0
-    with atomic_path(out) as partial:
-        if private:
-            partial.touch(mode=0o600)
-        with text_file(partial, is_compressed(out)) as file:
-            for number, table in enumerate(tables):
-                file.write((b"" if number else header_line(table.column_names)) + body_lines(table))
-                count += len(table)
+    with atomic_path(out, private) as partial, partial.open("wb") as file:
+        for number, table in enumerate(tables):
+            header = b"" if number else header_line(table.column_names)
+            file.write(encoded(header + body_lines(table), out))
+            count += len(table)
+        file.write(ending(out))
     return count
 
 
@@ -126,13 +125,16 @@ def _write_indexed(visit: FinishedRun, settings: Export, rows: np.ndarray) -> st
     chrom, pos = map(dense(visit.run.cell_types).names.index, ("chrom", "pos"))
     with atomic_path(index) as partial_index, atomic_path(settings.out) as partial:
         count = write_pairs(visit, settings, rows, partial)
-        pysam.tabix_index(
-            str(partial),
-            seq_col=chrom,
-            start_col=pos,
-            end_col=pos,
-            line_skip=1,
-            index=str(partial_index),
-            csi=index.suffix == ".csi",
-        )
+        try:
+            pysam.tabix_index(
+                str(partial),
+                seq_col=chrom,
+                start_col=pos,
+                end_col=pos,
+                meta_char=DENSE_HEADER_MARK,
+                index=str(partial_index),
+                csi=index.suffix == ".csi",
+            )
+        except OSError:
+            raise InputError(f"{index}: could not be written. Is the disk full?") from None
     return f"{_wrote(count, settings.out)}, and its index"

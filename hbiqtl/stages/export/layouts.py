@@ -35,12 +35,27 @@ def hbi_layout(pairs: pa.Table, cell_types: list[str], unit: np.ndarray | float 
     )
 
 
-def smr_layout(pairs: pa.Table, beta: np.ndarray, se: np.ndarray) -> pa.Table:
-    """SMR splits its lines at any space, reads chromosomes as numbers, and wants no gaps."""
+def smr_repeats(ids: pa.Array) -> pa.Array:
+    """The IDs, as SMR is given them, that stand for several variants."""
+    counts = _smr_word(ids).value_counts()
+    return counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+
+
+def _smr_word(text: pa.Array) -> pa.Array:
+    """SMR splits at spaces, commas, semicolons and all that is not ASCII, and knows no quotes."""
+    return pc.replace_substring_regex(text, '[^!-~]|[,;"]', "_")
+
+
+def smr_layout(pairs: pa.Table, beta: np.ndarray, se: np.ndarray, repeats: pa.Array) -> pa.Table:
+    """SMR reads chromosomes as numbers, and wants no gaps and one variant for each ID."""
     names = pairs["chrom"].combine_chunks().dictionary_encode()
     keys = [contig_key(name) for name in names.dictionary.to_pylist()]
     chrom = pa.array([_SMR_NUMBERS.get(key, key) for key in keys], pa.string()).take(names.indices)
-    snp, probe = (pc.replace_substring(pairs[name], " ", "_") for name in ("variant_id", "cpg_id"))
+    snp, probe = _smr_word(pairs["variant_id"]), _smr_word(pairs["cpg_id"])
+    if len(repeats):
+        place = (pairs[name].cast(pa.string()) for name in ("chrom", "pos", "ref", "alt"))
+        keys = _smr_word(pc.binary_join_element_wise(*place, ":"))
+        snp = pc.if_else(pc.is_in(snp, repeats), keys, snp)
     table = {
         "SNP": snp,
         "Chr": chrom,

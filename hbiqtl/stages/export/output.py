@@ -1,37 +1,33 @@
-"""The file that an export writes."""
+"""The bytes of an export's file.
 
-import contextlib
-import shutil
-from collections.abc import Iterator
+Compressed files are BGZF, which every gzip reader takes and tabix can index. Its blocks are made
+here because htslib's writer does not say why a write failed.
+"""
+
+import struct
+import zlib
 from pathlib import Path
-from typing import IO, Any
 
-import pysam
-
-from hbiqtl.inputs.text import BGZF_END
+_BLOCK_START = bytes.fromhex("1f8b08040000000000ff060042430200")
+_BLOCK_BYTES = 65_280
 
 
-def is_compressed(path: Path) -> bool:
-    return path.suffix in (".gz", ".bgz")
+def encoded(text: bytes, out: Path) -> bytes:
+    """As the file `out` holds it. Such parts can be put end to end, before `ending`."""
+    if not _is_compressed(out):
+        return text
+    return b"".join(_block(text[i : i + _BLOCK_BYTES]) for i in range(0, len(text), _BLOCK_BYTES))
 
 
-@contextlib.contextmanager
-def text_file(path: Path, compressed: bool) -> Iterator[IO[bytes]]:
-    """Compressed files are BGZF, which every gzip reader takes and tabix can index."""
-    with path.open("wb") as plain:
-        if not compressed:
-            yield plain
-            return
-    # htslib takes a level in the mode. Digits compress little better at the slower ones.
-    file: Any = pysam.BGZFile(str(path), "wb1", None)  # type: ignore[arg-type]
-    with file:
-        yield file
+def ending(out: Path) -> bytes:
+    return _block(b"") if _is_compressed(out) else b""
 
 
-def append(part: Path, path: Path) -> None:
-    """Move a part to the end of a file of the same kind."""
-    with path.open("r+b") as file, part.open("rb") as source:
-        # Some readers stop at the first end marker.
-        file.seek(-len(BGZF_END) if is_compressed(path) else 0, 2)
-        shutil.copyfileobj(source, file, 2**20)
-    part.unlink()
+def _is_compressed(out: Path) -> bool:
+    return out.suffix in (".gz", ".bgz")
+
+
+def _block(text: bytes) -> bytes:
+    # Digits compress little better at the slower levels. gzip's own header is 10 bytes long.
+    member = zlib.compress(text, 1, wbits=31)[10:]
+    return _BLOCK_START + struct.pack("<H", len(_BLOCK_START) + len(member) + 1) + member

@@ -1,5 +1,6 @@
 """Exports of every pair of some CpGs, worked out afresh from the raw inputs."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from itertools import pairwise
@@ -16,14 +17,17 @@ from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import Batch
 from hbiqtl.scan.pairs import Pairs
 from hbiqtl.settings.downstream import Export
-from hbiqtl.stages.export.layouts import hbi_layout, smr_layout
-from hbiqtl.stages.export.output import append, is_compressed, text_file
+from hbiqtl.stages.export.layouts import hbi_layout, smr_layout, smr_repeats
+from hbiqtl.stages.export.output import encoded, ending
 from hbiqtl.store import schemas
+from hbiqtl.store.atomic import PARTIAL_PREFIX
 from hbiqtl.store.downstream import BULK, dense
 from hbiqtl.store.tables import by_type, table_of
 from hbiqtl.store.tsv import body_lines, header_line
 
 TASK_PAIRS = 200_000
+DENSE_HEADER_MARK = '"'
+"""tabix knows a header by its first character. A # would hide it from R, and rename a column."""
 
 
 class Task(NamedTuple):
@@ -33,29 +37,35 @@ class Task(NamedTuple):
     """Of the study's `planned`, on one contig."""
     span: tuple[int, int] | None
     """Only the variants from one position to another; None for the whole windows."""
+    repeats: pa.Array | None
+    """For SMR, the IDs that several variants share."""
     out: Path
 
 
 def write_pairs(visit: FinishedRun, settings: Export, rows: np.ndarray, path: Path) -> int:
     """Write the pairs of these rows of `planned`, and return their number."""
-    with text_file(path, is_compressed(path)) as file:
-        file.write(header_line(_header(settings, visit.dataset.cell_types)))
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.absolute().parent) as scratch:
+    repeats = smr_repeats(visit.variants.table["variant_id"]) if settings.format == "smr" else None
+    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.absolute().parent) as scratch:
         plan = enumerate(_plan(visit, rows, by_variant=settings.format == "dense"))
-        tasks = [Task(visit, settings, *part, Path(scratch, str(i))) for i, part in plan]
+        tasks = [Task(visit, settings, *own, repeats, Path(scratch, str(i))) for i, own in plan]
         count = sum(visit.work(_write_task, tasks, settings, "Export"))
-        for task in tasks:
-            append(task.out, path)
+        with path.open("wb") as file:
+            file.write(encoded(_header(settings, visit.dataset.cell_types, repeats), settings.out))
+            for task in tasks:
+                with task.out.open("rb") as part:
+                    shutil.copyfileobj(part, file, 2**20)
+                task.out.unlink()
+            file.write(ending(settings.out))
     return count
 
 
-def _header(settings: Export, cell_types: list[str]) -> list[str]:
+def _header(settings: Export, cell_types: list[str], repeats: pa.Array | None) -> bytes:
     empty = dense(cell_types).empty_table()
     if settings.format == "hbi":
-        return hbi_layout(empty, cell_types).column_names
-    return (
-        smr_layout(empty, *np.empty((2, 0))) if settings.format == "smr" else empty
-    ).column_names
+        return header_line(hbi_layout(empty, cell_types).column_names)
+    if settings.format == "smr":
+        return header_line(smr_layout(empty, np.empty(0), np.empty(0), repeats).column_names)
+    return header_line(empty.column_names).replace(b"chrom", b'"chrom"', 1)
 
 
 def _plan(
@@ -90,10 +100,10 @@ def _write_task(task: Task) -> int:
     if task.span:
         whole = pa.concat_tables(tables)
         tables = iter([whole.take(np.argsort(whole["pos"].to_numpy(), kind="stable"))])
-    with text_file(task.out, is_compressed(task.settings.out)) as file:
+    with task.out.open("wb") as file:
         for table in tables:
             for start in range(0, len(table), 50_000):
-                file.write(body_lines(table.slice(start, 50_000)))
+                file.write(encoded(body_lines(table.slice(start, 50_000)), task.settings.out))
             count += len(table)
     return count
 
@@ -107,7 +117,7 @@ def _tables(task: Task) -> Iterator[pa.Table]:
         for batch in dense_batches(dataset, cpgs):
             cpg, variant = batch.all_pairs()
             estimates = unshrunk(batch, cpg, variant, np.full(len(cpg), category))
-            yield smr_layout(_identity(batch, cpg, variant), *estimates)
+            yield smr_layout(_identity(batch, cpg, variant), *estimates, task.repeats)
         return
     priors, locus, locus_priors = open_priors(dataset), None, None
     for batch in dense_batches(dataset, cpgs, variants):

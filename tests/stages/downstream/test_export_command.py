@@ -1,6 +1,9 @@
 import io
+import re
 import shutil
 import stat
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -12,8 +15,8 @@ from scipy import stats
 
 from hbiqtl.stages.export import pairs as export_pairs
 from hbiqtl.store.tsv import body_lines, header_line
-from tests.cohorts import inputs
-from tests.support import hbiqtl, refusal, shared
+from tests.cohorts import inputs, small_cohort
+from tests.support import hbiqtl, program, refusal, shared
 
 
 def export(run, out, *options):
@@ -65,6 +68,39 @@ def test_dense_in_many_parts_is_one_indexed_file(study, dense, tmp_path, monkeyp
     lines = list(pysam.TabixFile(str(tmp_path / "d.gz")).fetch(region=f"chr1:{low}-{high}"))
     assert len(lines) == found.pos.between(low, high).sum()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["d.gz", "d.gz.tbi"]
+
+
+def test_tabix_shows_the_header_of_a_dense_export(study, dense):
+    command = [program("tabix"), "-h", study.folder / "dense.tsv.gz", "chr1"]
+    found = pd.read_csv(io.BytesIO(subprocess.check_output(command)), sep="\t", engine="pyarrow")
+    pd.testing.assert_frame_equal(found, dense[dense.chrom == "chr1"])
+
+
+@pytest.mark.parametrize("options", [["--format=tsv"], ["--format=dense", "--region=1"]])
+def test_a_full_disk_names_the_file_and_the_cause(study, dense, tmp_path, options):
+    script = "import sys, tests.jobs; tests.jobs.command_on_small_disk(20_000, *sys.argv[1:])"
+    arguments = ["export", study.run, *options, "--out", tmp_path / "out.gz", "--jobs=1"]
+    job = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    message = job.stderr.splitlines()[-1]
+    assert job.returncode == 1 and f"{tmp_path}/out.gz:" in message and "too large" in message
+    assert not list(tmp_path.iterdir())
+
+
+def test_smr_gets_one_word_for_each_variant(tmp_path):
+    cohort = small_cohort(n_cpgs=20, n_variants=80)
+    odd = ["1:123[b37]A,G", "rs1;rs2", "rs1,rs2", "twice", "twice", "\u03b1"]
+    ids = [*odd, *cohort.variants.index[len(odd) :]]
+    renamed = cohort.changed(
+        variants=cohort.variants.set_axis(ids),
+        cpgs=cohort.cpgs.rename("{} a,b".format),
+        methylation=cohort.methylation.rename("{} a,b".format),
+    )
+    run = renamed.fit(tmp_path, "--window=4000000", "--maf=0", "--min-carriers=1")
+    found = export(run, tmp_path / "q.txt", "--format=smr", "--region=1")
+    assert {len(re.split("[ ,;\t]", line)) for line in (tmp_path / "q.txt").open()} == {14}
+    variants, pos = found.drop_duplicates(["SNP", "BP"]), cohort.variants.pos.to_numpy()
+    assert variants.SNP.is_unique and found.Probe.str.endswith("_a_b").all()
+    assert variants.SNP[:6].tolist() == ["1:123[b37]A_G", *(f"1:{p}:A:G" for p in pos[1:5]), "_"]
 
 
 def test_the_design_matrix_reproduces_the_estimates_and_is_private(study, tmp_path):
