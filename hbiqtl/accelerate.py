@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import fcntl
 import functools
 import hashlib
 import inspect
@@ -9,14 +10,14 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
-from filelock import FileLock
 from llvmlite import binding
-from numba.core.compiler_lock import global_compiler_lock
+from numba.core import event
 from numba.extending import is_jitted
 
 
@@ -49,27 +50,48 @@ def _compiled(function: Callable[..., Any], counts_references: bool) -> Any:
         dispatcher: Any = numba.njit(function, **options)
     finally:
         config.CACHE_DIR = previous
-    if config.DISABLE_JIT:
-        return dispatcher
-    compile_unlocked = dispatcher.compile
-    name = f"{function.__qualname__}-{function.__code__.co_firstlineno}"
-    closure = [cell.cell_contents for cell in function.__closure__ or ()]
-    variant = [value for value in closure if isinstance(value, int | float | str | tuple)]
-
-    def compile_locked(signature: Any) -> Any:
-        # numba saves without a lock, and two first writers can swap each other's entries.
-        # Readers need none, so hundreds of jobs do not queue for a kernel that is saved.
-        saved = folder / f"{_digest(f'{name}{variant}{signature}'.encode())}.saved"
-        if not saved.exists():
-            lock = FileLock(folder / f"{_digest(name.encode())}.lock", is_singleton=True)
-            # A full disk costs only the saving.
-            with contextlib.suppress(OSError), global_compiler_lock, lock:
-                compile_unlocked(signature)
-                saved.touch()
-        return compile_unlocked(signature)
-
-    dispatcher.compile = compile_locked
+    _SAVING.folders[function] = folder
     return dispatcher
+
+
+class _SavingLock(event.Listener, threading.local):
+    """Holds a file lock from the end of a kernel's compilation until numba has saved it.
+
+    numba saves without a lock, and two first writers can swap each other's entries. Readers
+    need none, so hundreds of jobs do not queue for a kernel that is saved.
+    """
+
+    folders: ClassVar[dict[Callable[..., Any], Path]] = {}
+
+    def __init__(self) -> None:
+        self.turns: list[contextlib.ExitStack] = []
+
+    def on_start(self, happened: event.Event) -> None:
+        if happened.kind == "numba:compiler_lock":
+            self.turns.append(contextlib.ExitStack())
+
+    def on_end(self, happened: event.Event) -> None:
+        if not self.turns:
+            return
+        if happened.kind == "numba:compiler_lock":
+            self.turns.pop().close()
+        elif folder := self.folders.get(happened.data["dispatcher"].py_func):
+            self.turns[-1].enter_context(_saving_in(folder))
+
+
+@contextlib.contextmanager
+def _saving_in(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)  # The user may have cleared the cache meanwhile.
+    with (folder / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    if isinstance(error := sys.exception(), OSError):
+        error.filename = str(folder)  # A failed write names no file.
+
+
+_SAVING = _SavingLock()
+event.register("numba:compile", _SAVING)
+event.register("numba:compiler_lock", _SAVING)
 
 
 @functools.cache
@@ -118,6 +140,7 @@ def _cache_folder() -> Path:
                 (parent / name).mkdir(mode=0o700, exist_ok=True)
                 with tempfile.TemporaryFile(dir=parent / name) as probe:
                     probe.write(b"A home folder may be over its quota.")
+                    fcntl.flock(probe, fcntl.LOCK_EX)  # Some file systems have no locks.
                 return parent / name
         except OSError:
             continue

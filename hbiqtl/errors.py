@@ -35,13 +35,14 @@ def exit_on_sigterm() -> None:
         signal.signal(number, signal.SIG_IGN)  # A second one would cut the tidying short.
         sys.exit(128 + number)
 
-    def leave_at_once(unraisable: Any) -> None:
-        # Python drops an exception raised in a callback from C, and the job would carry on.
-        if unraisable.exc_type is SystemExit:
-            os._exit(128 + signal.SIGTERM)
-        if unraisable.exc_type is KeyboardInterrupt:
-            os._exit(128 + signal.SIGINT)
-        sys.__unraisablehook__(unraisable)
-
     signal.signal(signal.SIGTERM, unwind)
-    sys.unraisablehook = leave_at_once
+    sys.unraisablehook = leave_if_stopped
+
+
+def leave_if_stopped(unraisable: Any) -> None:
+    """Python drops an exception raised in a callback from C, and the job would carry on."""
+    if unraisable.exc_type is SystemExit:
+        os._exit(128 + signal.SIGTERM)
+    if unraisable.exc_type is KeyboardInterrupt:
+        os._exit(128 + signal.SIGINT)
+    sys.__unraisablehook__(unraisable)

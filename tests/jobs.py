@@ -1,5 +1,6 @@
 """Real processes for tests that kill them, forked from a server that has loaded the kernels."""
 
+import atexit
 import contextlib
 import importlib
 import multiprocessing
@@ -44,11 +45,17 @@ class Job:
                 found.append(int(path.name))
         return found
 
+    def workers(self):
+        lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in self.members()}
+        return [pid for pid, line in lines.items() if "LokyProcess" in line]
+
     def kill(self):
         if self.members():
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
         wait_for(lambda: not self.members())
+        for semaphore in Path("/dev/shm").glob(f"sem.loky-{self.pid}-*"):
+            semaphore.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -75,7 +82,10 @@ def _enter(log, target, arguments):
     os.dup2(descriptor, 2)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     module, name = target.split(":")
-    getattr(importlib.import_module(module), name)(*arguments)
+    try:
+        getattr(importlib.import_module(module), name)(*arguments)
+    finally:
+        atexit._run_exitfuncs()  # As a program would; multiprocessing skips them.
 
 
 def wait_for(condition, seconds=120):

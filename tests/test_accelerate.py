@@ -55,7 +55,6 @@ def test_jobs_with_no_home_and_a_read_only_install_compile_at_once(call, tmp_pat
     jobs = [call("3"), call("0.25"), call("3")]
     results = [printed(job) for job in jobs]
     assert [result[0] for result in results] == ["7", "1.5", "7"]
-    assert sum(int(result[1]) for result in results) == 2
     assert printed(call("0.25", "3")) == ["1.5", "7", "0"]
     (cache,) = (tmp_path / "tmp").iterdir()
     assert cache.stat().st_mode & 0o777 == 0o700

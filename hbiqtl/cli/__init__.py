@@ -87,6 +87,9 @@ def main() -> None:
     # Parallel work is by process, so BLAS threads would only fight over the same cores.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = "1"
+    # Workers must not import a user's scripts from this folder, nor joblib comment on a kill.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     log = logging.getLogger("hbiqtl")
     log.addHandler(_Stderr())
     log.setLevel(logging.INFO)
@@ -96,4 +99,6 @@ def main() -> None:
     try:
         cli(prog_name="hbiqtl")
     finally:
+        if pool := sys.modules.get("hbiqtl.parallel.pool"):
+            pool.stop_pool()  # Without waiting for workers that are still starting.
         gc.freeze()

@@ -1,4 +1,4 @@
-"""Running tasks on a Dask cluster, through joblib's backend."""
+"""Running tasks on a Dask cluster."""
 
 import contextlib
 import copyreg
@@ -7,12 +7,10 @@ import logging
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
-import joblib
-from joblib._dask import DaskDistributedBackend
 from threadpoolctl import threadpool_limits
 
 from hbiqtl import __version__
@@ -30,23 +28,6 @@ log = logging.getLogger(__name__)
 _TURN = threading.Lock()
 
 
-class _Backend(DaskDistributedBackend):
-    def effective_n_jobs(self, n_jobs: int) -> int:
-        # Told of one worker, joblib would do the work here; told of none, it would give up.
-        return 2
-
-    def submit(self, func: Any, callback: Any = None) -> Future:
-        # joblib waits for ever on a task that Dask has given up, unless it is called back.
-        future = super().submit(func, callback)
-        future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
-        return future
-
-    def retrieve_result_callback(self, out: Any) -> Any:
-        if isinstance(out, BaseException):
-            raise out
-        return super().retrieve_result_callback(out)
-
-
 @contextlib.contextmanager
 def remote_results(
     work: Callable[[Any], Any], tasks: Sequence[Any], address: str
@@ -56,20 +37,16 @@ def remote_results(
     def attempt(version: str, order: bytes) -> Any:
         # Nested, so that it travels whole. Then the scheduler needs no hbiqtl, and a worker
         # that lacks it says so instead of dying.
-        from hbiqtl.parallel.cluster import obey
+        from hbiqtl.parallel.cluster import do_task
 
-        return obey(version, order)
+        return do_task(version, order)
 
-    orders = (_order(work, task) for task in tasks)
     with _connect(address) as client:
-        pool = joblib.Parallel(
-            backend=_Backend(client=client),
-            return_as="generator_unordered",
-            batch_size=1,
-            pre_dispatch="all",
+        futures = (
+            client.submit(attempt, __version__, _order(work, task), pure=False) for task in tasks
         )
         try:
-            yield pool(joblib.delayed(attempt)(__version__, order) for order in orders)
+            yield (done.result() for done in distributed.as_completed(futures, loop=client.loop))
         except ModuleNotFoundError as error:
             raise InputError(
                 f"{address}: a Dask worker cannot import {error.name}. Start the workers from "
@@ -117,7 +94,7 @@ def _order(work: Callable[[Any], Any], task: Any) -> bytes:
     return packed.getvalue()
 
 
-def obey(version: str, order: bytes) -> Any:
+def do_task(version: str, order: bytes) -> Any:
     """Do one task, in a Dask worker."""
     if version != __version__:
         raise InputError(f"A Dask worker has hbiqtl {__version__}, but this is {version}.")

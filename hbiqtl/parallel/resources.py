@@ -14,6 +14,7 @@ from hbiqtl.settings.common import Resources
 log = logging.getLogger(__name__)
 
 SHARED_MACHINE_CORES = 4
+MIN_WORKER_BYTES = 150 * 2**20  # Python and the libraries.
 # What SLURM, PBS Pro, Torque, Grid Engine and LSF call a job's cores.
 ALLOTTED_CORES = ("SLURM_CPUS_PER_TASK", "NCPUS", "PBS_NUM_PPN", "NSLOTS", "LSB_DJOB_NUMPROC")
 PROCESS = Path("/proc/self")
@@ -28,16 +29,20 @@ def core_count(resources: Resources) -> int:
 def workers_within_memory(resources: Resources, wanted: int, worker_bytes: int) -> int:
     """Lower `wanted` until the workers fit. A lone worker is this process itself."""
     require_memory(resources, worker_bytes)
-    if wanted == 1 or not worker_bytes:
-        return wanted
-    budget, source = memory_budget(resources)
-    workers = max(1, min(wanted, (budget - _own_bytes()) // worker_bytes))
+    workers = min(wanted, room_for_workers(resources, worker_bytes))
     if workers < wanted:
+        budget, source = memory_budget(resources)
+        each = max(worker_bytes, MIN_WORKER_BYTES)
         log.info(
             "Using %d of %d workers, as each may need %s and %s is %s",
-            *(workers, wanted, size_text(worker_bytes), source, size_text(budget)),
+            *(workers, wanted, size_text(each), source, size_text(budget)),
         )
     return workers
+
+
+def room_for_workers(resources: Resources, worker_bytes: int) -> int:
+    spare = memory_budget(resources)[0] - _own_bytes()
+    return max(1, spare // max(worker_bytes, MIN_WORKER_BYTES))
 
 
 def require_memory(resources: Resources, worker_bytes: int) -> None:

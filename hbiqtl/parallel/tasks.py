@@ -2,14 +2,15 @@
 
 import contextlib
 import logging
+import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from hbiqtl.parallel.pool import local_results, pool_size, stop_pool
 from hbiqtl.parallel.progress import with_progress
-from hbiqtl.parallel.resources import core_count, workers_within_memory
-from hbiqtl.parallel.workers import local_results
+from hbiqtl.parallel.resources import core_count, room_for_workers, workers_within_memory
 from hbiqtl.settings.common import Resources
 
 log = logging.getLogger(__name__)
@@ -36,35 +37,53 @@ def run_tasks(
     """
     if not tasks:
         return
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1))
-        if resources.scheduler is not None:
-            from hbiqtl.parallel.cluster import remote_results
+    if resources.scheduler is None:
+        running = _on_this_machine(work, tasks, resources, worker_bytes, len(tasks), label)
+    else:
+        from hbiqtl.parallel.cluster import remote_results
 
-            results = stack.enter_context(remote_results(work, tasks, resources.scheduler))
-        else:
-            wanted = min(core_count(resources), len(tasks))
-            workers = workers_within_memory(resources, wanted, worker_bytes)
-            if workers == 1:
-                results = map(work, tasks)
-            else:
-                log.info("%s: started on %d workers", label, workers)
-                results = stack.enter_context(local_results(work, tasks, workers))
+        running = remote_results(work, tasks, resources.scheduler)
+    with threadpool_limits(1), running as results:
         yield from with_progress(results, len(tasks), label)
 
 
 @contextlib.contextmanager
 def in_background(
-    work: Callable[[Task], Result], tasks: Sequence[Task], resources: Resources
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    resources: Resources,
+    worker_bytes: int = 0,
 ) -> Iterator[Iterator[Result]]:
     """Start the workers on `tasks` now, and yield their results, in the order that they finish.
 
-    With one worker, or with a scheduler, the tasks run here when their results are asked for.
+    All the workers start, to be ready for later calls. With one worker, or with a scheduler,
+    the tasks run here when their results are asked for. Leaving early cancels the rest.
     """
-    workers = 1 if resources.scheduler or not tasks else core_count(resources)
-    with threadpool_limits(1):
-        if workers == 1:
-            yield map(work, tasks)
-        else:
-            with local_results(work, tasks, workers) as results:
-                yield results
+    wanted = 1 if resources.scheduler or not tasks else core_count(resources)
+    with (
+        threadpool_limits(1),
+        _on_this_machine(work, tasks, resources, worker_bytes, wanted) as results,
+    ):
+        yield results
+
+
+def _on_this_machine(
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    resources: Resources,
+    worker_bytes: int,
+    wanted: int,
+    label: str = "",
+) -> contextlib.AbstractContextManager[Iterator[Result]]:
+    cores, room = core_count(resources), room_for_workers(resources, worker_bytes)
+    workers = workers_within_memory(resources, min(cores, wanted), worker_bytes)
+    if workers == 1 or multiprocessing.current_process().daemon:  # A daemon may have no child.
+        if pool_size() >= room:
+            stop_pool()
+        return contextlib.nullcontext(map(work, tasks))
+    if label:
+        log.info("%s: started on %d workers", label, workers)
+    # Workers that are up stay up for later calls, if there is room for them.
+    workers = max(workers, min(pool_size(), cores, room))
+    parent_helps = resources.jobs is None and room > workers
+    return local_results(work, tasks, workers, parent_helps)

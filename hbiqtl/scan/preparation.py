@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from hbiqtl.dataset.dataset import Dataset
 from hbiqtl.inputs.value_range import SCALE_NAMES
-from hbiqtl.parallel.tasks import worker_count
-from hbiqtl.parallel.workers import local_results
+from hbiqtl.parallel.tasks import in_background, worker_count
+from hbiqtl.settings.common import Resources
 from hbiqtl.settings.scan import Prepare, Scan
 from hbiqtl.store.cache import Cache
 
@@ -42,7 +42,7 @@ def fill_cache(dataset: Dataset) -> None:
         if dataset.threads > 1 and cohort.kinship is None
         else []
     )
-    with local_results(_cache_relatives, tasks, len(tasks)) as results:
+    with in_background(_cache_relatives, tasks, Resources(jobs=dataset.threads)) as results:
         log.info("Methylation is %s", SCALE_NAMES[dataset.scale])
         list(results)
     _log_relatives(dataset)

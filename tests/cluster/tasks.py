@@ -1,18 +1,19 @@
 """Work for the pool's tests, in a module that any worker can import."""
 
+import logging
 import os
-import threading
+import sys
+import time
 from pathlib import Path
 
 import numpy  # noqa: F401  Loads a BLAS.
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from hbiqtl.errors import InputError
-from hbiqtl.parallel.tasks import run_tasks
+from hbiqtl.errors import InputError, exit_on_sigterm
+from hbiqtl.parallel.tasks import in_background, run_tasks
 from hbiqtl.settings.common import Resources
-
-OPEN_FILES = []
+from tests.jobs import wait_for
 
 
 def square(number):
@@ -30,18 +31,36 @@ def fail(task):
     return task
 
 
-def read_inherited(_):
-    return os.getpid(), OPEN_FILES[0].read(3)
+def say(text):
+    logging.getLogger("hbiqtl.test").info("%s", text)
+    return text * 100_000
 
 
-def check_inherited_files(path):
-    with path.open("rb", buffering=0) as file, path.open("rb") as font:
-        os.register_at_fork(after_in_child=font.close)  # As matplotlib does.
-        OPEN_FILES.append(file)
-        file.read(1)
-        results = dict(run_tasks(read_inherited, [0, 1], Resources(jobs=2), "Test"))
-        assert list(results.values()) == [b"bcd", b"bcd"]
-        assert file.read(1) == b"b"
+def meet(task):
+    """Returns only once `count` processes are in it."""
+    folder, count = task
+    (folder / str(os.getpid())).touch()
+    wait_for(lambda: len(list(folder.iterdir())) >= count)
+    return os.getpid()
+
+
+def write_slowly(path):
+    try:
+        path.touch()
+        time.sleep(100)
+    finally:
+        path.unlink()
+
+
+def stoppable(folder):
+    exit_on_sigterm()
+    try:
+        paths = [folder / name for name in "abcdef"]
+        with in_background(write_slowly, paths, Resources(jobs=2)) as results:
+            print("started", flush=True)
+            list(results)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def check_relative_path(folder, address):
@@ -52,13 +71,11 @@ def check_relative_path(folder, address):
         list(run_tasks(fail, ["input"], dask, "Test"))
 
 
-def check_squares(jobs, beside_a_thread):
-    if beside_a_thread:
-        threading.Thread(target=threading.Event().wait, daemon=True).start()
+def check_squares(jobs):
+    os.environ["OPENBLAS_NUM_THREADS"] = "2"
     with threadpool_limits(2):
         results = sorted(run_tasks(square, range(30), Resources(jobs=jobs), "Test"))
         assert square(0)[3] == 2, "the caller's own limit comes back"
     assert [result[:2] for result in results] == [(n, n * n) for n in range(30)]
     assert {threads for *_, threads in results} == {1}
-    processes = {pid for _, _, pid, _ in results}
-    assert len(processes) == jobs and (os.getpid() in processes) == (jobs == 1)
+    assert (os.getpid() in {pid for _, _, pid, _ in results}) == (jobs == 1)

@@ -52,7 +52,7 @@ def test_twenty_kills_lose_and_repeat_no_pair(cohort, start, tmp_path):
         assert kills < 100, "the kills all land at the same few moments"
         # A moment is so many chunks on, and a little more, so a slow machine meets the same ones.
         goal = done(run) + chance.choice([0, 1, 1, 2, 3])
-        job = start("command", *cohort.fit(run, "--jobs", chance.choice([1, 2])))
+        job = start("command", *cohort.fit(run, "--jobs", chance.choice([1, 1, 1, 2])))
         wait_for(
             lambda job=job, goal=goal: done(run) >= min(goal, n_chunks) or job.process.exitcode
         )
@@ -74,16 +74,12 @@ def test_twenty_kills_lose_and_repeat_no_pair(cohort, start, tmp_path):
     cohort.assert_same_tables(run)
 
 
-def a_worker(job):
-    return max(set(job.members()) - {job.pid})
-
-
 STOPS = {
     "SIGTERM to the parent": (lambda job: os.kill(job.pid, signal.SIGTERM), 143),
     "SIGTERM to all": (lambda job: os.killpg(job.pid, signal.SIGTERM), 143),
     "Ctrl-C": (lambda job: os.killpg(job.pid, signal.SIGINT), 130),
     "SIGKILL to the parent": (lambda job: os.kill(job.pid, signal.SIGKILL), -9),
-    "SIGKILL to a worker": (lambda job: os.kill(a_worker(job), signal.SIGKILL), 1),
+    "SIGKILL to a worker": (lambda job: os.kill(job.workers()[0], signal.SIGKILL), 1),
 }
 
 
@@ -94,11 +90,11 @@ def test_a_stopped_scan_leaves_no_worker_and_resumes(cohort, start, tmp_path, ho
     wait_for(lambda: done(run) >= 1)
     # While the lock is ours the workers cannot finish, however slow this process is.
     with RunFolder(run).lock():
-        assert len(job.members()) == 3
+        assert len(job.workers()) == 2
         stop(job)
         assert job.wait() == status, job.output()
         wait_for(lambda: not job.members(), seconds=20)
-    assert "Traceback" not in job.output()
+    assert not re.search("Traceback|Warning", job.output())
     if how == "SIGKILL to a worker":
         assert re.search(r"Error: A worker process died \(signal 9.*out of memory", job.output())
     if "SIGKILL" not in how:

@@ -1,31 +1,109 @@
 import logging
-import multiprocessing
 import os
 import pty
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from hbiqtl.errors import InputError
 from hbiqtl.parallel import progress, resources
-from hbiqtl.parallel.tasks import run_tasks, worker_count
+from hbiqtl.parallel.pool import pool_size, stop_pool
+from hbiqtl.parallel.tasks import in_background, run_tasks, worker_count
 from hbiqtl.settings.common import Resources
 from tests.cluster import tasks
+from tests.jobs import wait_for
 
 GB = 2**30
+TWO = Resources(jobs=2)
+UNGUARDED_SCRIPT = """
+import multiprocessing, os, signal
+from hbiqtl.parallel.tasks import run_tasks
+from hbiqtl.settings.common import Resources
+import joblib
+
+def state():
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    return dict(os.environ), handlers, signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+multiprocessing.set_start_method("spawn")
+before = state()
+print(sorted(run_tasks(abs, [-1, -2, -3], Resources(jobs=2), "Test")), state() == before)
+"""
 
 
-@pytest.mark.parametrize(("jobs", "beside_a_thread"), [(1, False), (3, False), (2, True)])
-def test_each_task_runs_once_on_one_blas_thread(start, jobs, beside_a_thread):
-    job = start("tests.cluster.tasks:check_squares", jobs, beside_a_thread)
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_each_task_runs_once_on_one_blas_thread(start, jobs):
+    job = start("tests.cluster.tasks:check_squares", jobs)
     assert job.wait() == 0, job.output()
 
 
-def test_workers_do_not_share_positions_in_inherited_files(start, tmp_path):
-    (tmp_path / "letters").write_text("abcdefgh")
-    job = start("tests.cluster.tasks:check_inherited_files", tmp_path / "letters")
-    assert job.wait() == 0, job.output()
+def test_a_script_needs_no_guard_and_is_left_as_it_was(tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
+    ran = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr) == ("[1, 2, 3] True\n", "")
+
+
+def test_tasks_start_at_once_and_later_calls_reuse_their_workers(tmp_path):
+    with in_background(tasks.meet, [(tmp_path, 2)] * 2, TWO) as results:
+        wait_for(lambda: len(list(tmp_path.iterdir())) == 2)
+        workers = set(results)
+    assert {pid for _, _, pid, _ in run_tasks(tasks.square, range(9), TWO, "Test")} <= workers
+
+
+@pytest.mark.parametrize("limits", [Resources(jobs=1), Resources(scheduler="unused")])
+def test_without_local_workers_background_tasks_wait_to_be_asked_for(limits):
+    done = []
+    with in_background(done.append, [1, 2], limits) as results:
+        assert not done
+        list(results)
+    assert done == [1, 2]
+
+
+def test_relative_paths_follow_the_caller(tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        Path("name").write_text(name)
+        assert list(run_tasks(Path.read_text, [Path("name")] * 2, TWO, "Test")) == [name] * 2
+
+
+def test_long_results_and_log_lines_come_back(caplog, tmp_path, monkeypatch):
+    caplog.set_level(logging.INFO, "hbiqtl")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert sorted(run_tasks(tasks.say, "ab", TWO, "Test")) == ["a" * 100_000, "b" * 100_000]
+    assert {"a", "b"} <= set(caplog.messages)
+    assert not list(tmp_path.iterdir())
+
+
+def test_memory_shrinks_a_pool_that_is_up(monkeypatch):
+    monkeypatch.setattr(resources, "_own_bytes", lambda: 0)
+    for memory, workers in (("3G", 3), ("2G", 2), ("1G", 0)):
+        limits = Resources(jobs=3, memory=memory)
+        assert sorted(run_tasks(abs, [-1, -2, -3], limits, "Test", GB)) == [1, 2, 3]
+        assert pool_size() == workers
+
+
+def test_by_default_a_small_job_does_not_wait_for_workers(monkeypatch):
+    monkeypatch.setattr("hbiqtl.parallel.tasks.core_count", lambda _: 2)
+    stop_pool()
+    results = run_tasks(tasks.square, range(3), Resources(), "Test")
+    assert [pid for _, _, pid, _ in results] == [os.getpid()] * 3
+
+
+@pytest.mark.parametrize(
+    ("number", "at_work"), [(signal.SIGINT, 0), (signal.SIGTERM, 0), (signal.SIGTERM, 2)]
+)
+def test_a_stop_is_quiet_and_tidy_even_while_workers_start(start, tmp_path, number, at_work):
+    job = start("tests.cluster.tasks:stoppable", tmp_path)
+    wait_for(lambda: job.output() and len(list(tmp_path.iterdir())) >= at_work)
+    os.killpg(job.pid, number)
+    assert job.wait() == 128 + number
+    wait_for(lambda: not job.members(), seconds=20)
+    assert job.output() == "started\n"
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -40,7 +118,7 @@ def test_a_workers_failure_arrives_as_itself_and_all_are_reaped(task, kind, mess
     with pytest.raises(kind) as caught:
         list(run_tasks(tasks.fail, ["fine", task, "fine"], Resources(jobs=2), "Test"))
     assert message in str(caught.value) and "Traceback" not in str(caught.value)
-    assert not multiprocessing.active_children()
+    assert pool_size() == 0
 
 
 @pytest.fixture

@@ -148,5 +148,5 @@ def test_the_users_files_are_in_no_danger(cohort, tmp_path, name):
 def test_too_little_memory_is_refused_before_a_scan_is_replaced(cohort, run):
     before = contents(run)
     message = refusal(*cohort.fit(run, "--memory", "50M", "--maf", 0.1, "--overwrite"))
-    assert "but --memory is 50M" in message
+    assert "but --memory is 50 MB" in message
     assert contents(run) == before
