@@ -39,33 +39,13 @@ def sniff(path: Path, header: bool | None, separator: str | None = None) -> Deli
     if separator == "\t" and 2 * sum(len(cells) > 1 for cells in rows) <= len(rows):
         width = len(rows[-1]) or 1
 
-    top = _count_titles(rows, width, separator, header)
-    names, above = None, rows[top - 1] if top else []
-    if comment and header is not False and comment[0] < lines[top][0]:
-        below = next(i for i, (number, _) in enumerate(lines) if number > comment[0])
-        if names := _commented_header(comment[1], separator, rows[below], width):
-            top = below
-        elif below == top and comment[1][1] != " ":
-            above = split(comment[1], separator) or []
-    start, wordy = top, not any(map(is_number, rows[top]))
-    narrow = len(rows[top]) < _trimmed_length(rows[-1]) - 1 and len(rows[-1]) == width
-    if names is None and not narrow and (header or (header is None and wordy)):
-        _require_names(path, lines[top][0], rows[top:], above, width)
-        names, start = rows[top], top + 1
-    elif names is None and wordy and len(rows[top]) == width - 1 and top + 1 < len(rows):
-        # R wrote a header that the caller has no use for.
-        top = start = top + (width > 2 or rows[top] == ["x"])
-    if top:
-        skipped = examples([line.strip() for _, line in lines[:top]])
-        logger.info("%s: skipped above the table: %s.", path, skipped)
-
+    names, start, first = _header(path, lines, comment, separator, width, header)
     body = [cells for cells in rows[start:] if len(cells) == width]
-    columns = _aligned(names or [], body, width)
+    columns = _aligned(names, body, width)
     fields = [i for i, name in enumerate(columns) if name or any(cells[i] for cells in body)]
     if not fields:
         raise EmptyTable(f"{path}: is empty; it holds no table.")
     columns = [columns[i] if names else f"column {i + 1}" for i in fields]
-    first = lines[top][0] + (lines[top][1].count("\n") or 1) * (start - top)
     table = Delimited(path, separator, columns, fields, width, first, bool(names), needs_end)
     table.head = [table.cells(*line) for line in lines[start:]]
     table.decimal = _decimal_mark(table)
@@ -130,6 +110,41 @@ def _separator(lines: list[str]) -> str:
     return max(fit, key=lambda separator: fit[separator], default="\t")
 
 
+def _header(
+    path: Path,
+    lines: list[Line],
+    comment: Line | None,
+    separator: str,
+    width: int,
+    header: bool | None,
+) -> tuple[list[str], int, int]:
+    """The names, if any; the first row's place in `lines`; and the line where rows may begin."""
+    rows = [split(line, separator) or [] for _, line in lines]
+    top = _count_titles(rows, width, separator, header)
+    names, above = None, rows[top - 1] if top else []
+    if comment and header is not False and comment[0] < lines[top][0]:
+        below = next(i for i, (number, _) in enumerate(lines) if number > comment[0])
+        if names := _commented_header(comment[1], separator, rows[below], width):
+            top = below
+        elif below == top and comment[1][1] != " ":
+            above = split(comment[1], separator) or []
+    if top:
+        titles = examples([line.strip() for _, line in lines[:top]])
+        logger.info("%s: skipped above the table: %s.", path, titles)
+
+    (number, line), cells = lines[top], rows[top]
+    wordy = not any(map(is_number, cells))
+    if names or (len(rows[-1]) == width and len(cells) < _trimmed_length(rows[-1]) - 1):
+        return names or [], top, number
+    if header or (header is None and wordy):
+        _require_names(path, number, rows[top:], above, width)
+        return cells, top + 1, number + (line.count("\n") or 1)
+    # R wrote a header that the caller has no use for.
+    unused = wordy and len(cells) == width - 1 and (width > 2 or cells == ["x"])
+    unused = unused and not _like_a_row(cells, rows[top + 1 :] or rows)
+    return [], top + unused, number + unused
+
+
 def _filled(cells: list[str]) -> int:
     return len(cells) - cells.count("")
 
@@ -173,7 +188,8 @@ def _header_row(rows: list[list[str]], start: int, width: int, separator: str) -
     if separator == SPACES or len(rows[start]) < width or "" in rows[start][1:]:
         # A title can have as many words as the table has columns; the header is then lower.
         for lower in range(start + 1, min(start + 4, len(rows) - 1)):
-            if any(map(_MEASUREMENT.fullmatch, rows[lower])):
+            row = len(rows[lower]) == width and _like_a_row(rows[lower], rows[lower + 1 :])
+            if row or any(map(_MEASUREMENT.fullmatch, rows[lower])):
                 break
             # A full-width line right above is a header unless this one plainly is.
             needed = 0.5 if all(len(cells) == width for cells in rows[start:lower]) else 0

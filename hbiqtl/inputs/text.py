@@ -44,7 +44,7 @@ def text_blocks(path: Path, size: int) -> Iterator[str]:
             if len(rest) == MAX_LINE:
                 raise InputError(f"{path}: has a line of over 128 MB, so it is not a table.")
             if "\0" in (block := block + rest):
-                raise UnicodeError
+                raise InputError(f"{path}: has NUL bytes, so it is damaged or not UTF-8 text.")
             yield block
 
 

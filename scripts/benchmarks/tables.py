@@ -79,6 +79,7 @@ def write_cases(work: Path) -> list[tuple[str, str, Path, int]]:
         ("85,000 x 431, Parquet", MATRIX, work / "matrix.parquet", 1),
         ("30,000 x 431, 17 digits", MATRIX, write_matrix(work / "long.tsv", 30_000, 431, "{}"), 1),
         ("1,800 x 20,000", MATRIX, write_matrix(work / "wide.tsv", 1_800, 20_000), 1),
+        ("200 x 100,000", MATRIX, write_matrix(work / "widest.tsv", 200, 100_000), 1),
         ("GWAS, 8 million rows", GWAS, write_gwas(work / "gwas.tsv", 8_000_000), 1),
     ]
 
@@ -91,7 +92,6 @@ def main() -> None:
     # In a process apart, because Linux starts a child's peak memory at its parent's.
     with ProcessPoolExecutor(1) as pool:
         cases = pool.submit(write_cases, work).result()
-    measure([sys.executable, "-c", MATRIX, work / "tiny.tsv", 1])  # compiles the kernels
     print(
         "| Input | MB | Wall s | CPU s | Peak MB | pyarrow.csv CPU s |\n|---|---|---|---|---|---|"
     )

@@ -100,6 +100,7 @@ def test_awkward_layouts(file, content, columns, rows):
         ('id,x\na,1\n"b,2\nc,3\n', "line 3: a quote is not closed"),
         ("id\tx\na\t1\n#N/A\t2\n", "line 3: '#N/A' could begin a row or a comment"),
         ("id\tx\na\t1\nb\tlow\n", "'x': 'low' is not a number"),
+        ("id x\nS1 low\nS2 4\nS3 5\n", "'x': 'low' is not a number"),
         ("id\tx\na\t1,234\nb\t2,500\n", "no thousands separators"),
         ("id;x\na;0,5\nb;0,7\nc;1.234\n", "no thousands separators"),
         ("id\tx\na\t1_000\n", "not a number"),
@@ -190,6 +191,11 @@ def test_batches_of_a_gwas(file):
 )
 def test_lists_of_ids(file, content):
     assert read_ids(file(content)) == ["a", "b"]
+
+
+def test_a_short_first_row_of_a_list_is_no_header(file):
+    with pytest.raises(InputError, match="line 1: has 2 fields"):
+        read_ids(file("cg1\tSNP\n" + "cg2\tSNP\tA\n" * 3))
 
 
 def test_an_empty_list(file):
