@@ -1,7 +1,7 @@
 """Sequenced samples, one file each, as one matrix of beta values.
 
 Callers do not all sort their output, nor order chromosomes alike. So each file is read once into a
-scratch file, filed by stretch of the genome, and the stretches are then merged one at a time.
+scratch file, filed by bin of the genome, and the bins are then merged one at a time.
 """
 
 import logging
@@ -17,8 +17,8 @@ import pyarrow as pa
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.bisulfite_formats import Counts, CountsFile
-from hbiqtl.inputs.fields import first_repeat
+from hbiqtl.inputs.bisulfite_formats import FORMATS, Counts, CountsFile
+from hbiqtl.inputs.fields import first_repeat, is_missing
 from hbiqtl.inputs.limits import MAX_CPGS, MAX_SAMPLES, require_within
 from hbiqtl.inputs.matrix import Block, restricted, site_ids
 from hbiqtl.inputs.tables import read_table, stream_table
@@ -31,8 +31,8 @@ PSEUDO_COUNT = 1
 _SAMPLE_NAMES = ("sample", "sample_id", "sample_name", "donor", "donor_id", "iid", "id")
 _FILE_NAMES = ("file", "path", "filename", "file_name", "file_path")
 _RECORD = np.dtype([("pos", "i4"), ("methylated", "u4"), ("total", "u4"), ("unstranded", "?")])
-_STRETCH_BITS = 26
-"""A stretch has 2^26 base pairs x samples: about a million rows of a whole-genome study."""
+_BIN_BITS = 26
+"""A bin has 2^26 base pairs x samples: about a million rows of a whole-genome study."""
 
 
 def is_sheet(path: Path) -> bool:
@@ -58,15 +58,28 @@ def read_sheet(path: Path) -> dict[str, Path]:
     return dict(zip(samples, files, strict=True))
 
 
+def read_formats(path: Path) -> dict[str, str]:
+    """The formats that a sheet names, by sample."""
+    table = read_table(path)
+    if table.find("format") is None:
+        return {}
+    named = zip(table.text(*_SAMPLE_NAMES), table.text("format"), strict=True)
+    formats = {sample: name.lower() for sample, name in named if not is_missing(name)}
+    for name in set(formats.values()) - FORMATS.keys():
+        raise InputError(f"{path}: the format {shown(name)} is not one of {', '.join(FORMATS)}.")
+    return formats
+
+
 class Bisulfite:
     """Has the interface of `Matrix`. CpGs are named chromosome:position."""
 
     has_positions = True
 
-    def __init__(self, files: Mapping[str, Path], min_coverage: int, scratch: Path | None) -> None:
-        self.samples = list(files)
-        self.path = files[self.samples[0]]
-        self._files = {sample: CountsFile(path) for sample, path in files.items()}
+    def __init__(
+        self, files: Mapping[str, CountsFile], min_coverage: int, scratch: Path | None
+    ) -> None:
+        self.samples, self._files = list(files), files
+        self.path = files[self.samples[0]].path
         self._min_coverage, self._scratch = max(min_coverage, 1), scratch
 
     def estimated_rows(self) -> int:
@@ -86,12 +99,13 @@ class Bisulfite:
     def _blocks(self, samples: Sequence[str], threads: int) -> Iterator[Block]:
         if absent := [sample for sample in samples if sample not in self._files]:
             raise InputError(f"No bisulfite file is listed for {examples(absent)}.")
-        kept = thin = 0
+        kept = thin = other_rows = 0
         with tempfile.TemporaryFile(dir=self._scratch, buffering=0) as scratch:
-            store = _Stretches(scratch, max(_STRETCH_BITS - len(samples).bit_length(), 4))
+            store = _Bins(scratch, max(_BIN_BITS - len(samples).bit_length(), 4))
             for column, sample in enumerate(samples):
                 for counts in self._files[sample].read(threads):
                     store.add(column, counts)
+                    other_rows += counts.other_rows
             for contig, records, columns in store.read():
                 pos, methylated, total = _merged(records, columns, len(samples))
                 covered = total >= self._min_coverage
@@ -110,40 +124,45 @@ class Bisulfite:
             )
         logger.info(
             f"Bisulfite files: {kept:,} CpGs, and {thin:,} left out with under "
-            f"{self._min_coverage} reads in every sample."
+            f"{self._min_coverage} reads in every sample. {other_rows:,} rows were of other "
+            "contexts or modifications."
         )
 
 
 def open_bisulfite(
-    files: Mapping[str, Path], min_coverage: int, scratch: Path | None = None
+    files: Mapping[str, Path],
+    min_coverage: int,
+    scratch: Path | None = None,
+    formats: Mapping[str, str] | None = None,
 ) -> Bisulfite:
     """`scratch` is a folder with room for 13 bytes a covered row; by default the system's."""
-    return Bisulfite(files, min_coverage, scratch)
+    opened = {name: CountsFile(path, (formats or {}).get(name)) for name, path in files.items()}
+    return Bisulfite(opened, min_coverage, scratch)
 
 
-class _Stretches:
-    """Records on disk, found again by contig and stretch."""
+class _Bins:
+    """Records on disk, found again by contig and bin."""
 
     def __init__(self, file: IO[bytes], bits: int) -> None:
         self._file, self._bits = file, bits
         self._contigs: dict[str, int] = {}
         self._runs: list[np.ndarray] = []
-        """Rows of stretch, column, first record and count."""
+        """Rows of bin, column, first record and count."""
         self._size = 0
 
     def add(self, column: int, counts: Counts) -> None:
         contigs = arrow.map_labels(counts.chrom, self._contig_number, np.int64)
-        stretches = (contigs << 32) | (counts.pos.astype(np.int64) >> self._bits)
+        bins = (contigs << 32) | (counts.pos.astype(np.int64) >> self._bits)
         order = np.flatnonzero(counts.total > 0)
-        order = order[np.argsort(stretches[order], kind="stable")]
+        order = order[np.argsort(bins[order], kind="stable")]
         records = np.empty(len(order), _RECORD)
         for name in _RECORD.names or ():
             records[name] = getattr(counts, name)[order]
-        starts = np.flatnonzero(np.diff(stretches[order], prepend=-1))
+        starts = np.flatnonzero(np.diff(bins[order], prepend=-1))
         lengths = np.diff(starts, append=len(order))
         columns = np.full(len(starts), column)
         self._runs.append(
-            np.column_stack([stretches[order[starts]], columns, self._size + starts, lengths])
+            np.column_stack([bins[order[starts]], columns, self._size + starts, lengths])
         )
         self._size += len(records)
         try:
@@ -157,18 +176,18 @@ class _Stretches:
         return self._contigs.setdefault(contig_key(name), len(self._contigs))
 
     def read(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """Each stretch's contig, records and their columns. Neighbouring bases stay together."""
+        """Each bin's contig, records and their columns. Neighbouring bases stay together."""
         runs = np.concatenate([np.empty((0, 4), np.int64), *self._runs])
         runs = runs[np.argsort(runs[:, 0], kind="stable")]
-        stretches, starts = np.unique(runs[:, 0], return_index=True)
-        names, present = list(self._contigs), set(stretches.tolist())
+        bins, starts = np.unique(runs[:, 0], return_index=True)
+        names, present = list(self._contigs), set(bins.tolist())
         held_records, held_columns = np.empty(0, _RECORD), np.empty(0, np.int64)
-        for stretch, own in zip(stretches.tolist(), np.split(runs, starts)[1:], strict=True):
+        for number, own in zip(bins.tolist(), np.split(runs, starts)[1:], strict=True):
             parts = [self._records(first, count) for first, count in own[:, 2:].tolist()]
             records = np.concatenate([held_records, *parts])
             columns = np.concatenate([held_columns, np.repeat(own[:, 1], own[:, 3])])
-            edge = ((stretch & 0xFFFFFFFF) + 1) << self._bits
-            if stretch + 1 in present:
+            edge = ((number & 0xFFFFFFFF) + 1) << self._bits
+            if number + 1 in present:
                 near = set(records["pos"][records["pos"] >= edge - 1000].tolist())
                 while edge - 1 in near:
                     edge -= 1
@@ -177,7 +196,7 @@ class _Stretches:
             if hold.any():
                 records, columns = records[~hold], columns[~hold]
             if len(records):
-                yield names[stretch >> 32], records, columns
+                yield names[number >> 32], records, columns
 
     def _records(self, first: int, count: int) -> np.ndarray:
         self._file.seek(first * _RECORD.itemsize)

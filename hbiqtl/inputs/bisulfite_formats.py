@@ -1,24 +1,60 @@
 """One sample's methylation counts, as each caller writes them."""
 
+import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs import arrow
+from hbiqtl.inputs import arrow, text
 from hbiqtl.inputs.delimited import SPACES
-from hbiqtl.inputs.fields import is_number
+from hbiqtl.inputs.fields import parse_number
 from hbiqtl.inputs.tables import Piece, TableStream, stream_table
 
 _FORWARD, _REVERSE = ("+", "F"), ("-", "R")
 _STRANDS = {*_FORWARD, *_REVERSE, ".", "*"}
-_METHYLKIT = ("chr", "strand", "base", "coverage", "freqC")
 # modkit gives a row to each modification: m is 5mC, and C any change to a cytosine.
 _MODKIT_5MC = re.compile(r"[mC](,CG,\d|$)")
+
+
+class Format(NamedTuple):
+    columns: str
+    """What each holds, in order; or with `named`, which name holds what."""
+    first_base: int = 1
+    named: bool = False
+    spans: Sequence[int] = ()
+    """The values that end - start may take."""
+
+
+_COVERAGE = "chrom start end percent methylated unmethylated"
+_REPORT = "chrom start strand methylated unmethylated context"
+_METHYLKIT = "chrom=chr start=base|start strand=strand total=coverage"
+FORMATS = {
+    "bismark-coverage": Format(_COVERAGE, spans=[0]),
+    "bismark-merged": Format(_COVERAGE, spans=[1]),
+    "bedgraph": Format(_COVERAGE, first_base=0, spans=[1, 2]),
+    "cytosine-report": Format(_REPORT),
+    "cytosine-report-0": Format(_REPORT, first_base=0),
+    "modkit": Format("chrom start - code - strand - - - total - methylated", first_base=0),
+    "bedmethyl": Format("chrom start - - - strand - - - total percent", first_base=0),
+    "methylkit": Format(f"{_METHYLKIT} percent=freqC", named=True),
+    "methylkit-counts": Format(f"{_METHYLKIT} methylated=numCs", named=True),
+}
+_TEXT_ROLES = ("chrom", "strand", "context", "code")
+_NUMBER, _STRAND = r"\t[\d.,eE+-]+", r"\t[-+.*FR]"
+_BED9 = rf"[^\t]+(\t\d+){{2}}(\t[^\t]*){{2}}{_STRAND}(\t\d+){{2}}\t[\d,]+"
+_FIRST_ROWS = {
+    "bedgraph": rf"[^\t]+({_NUMBER}){{5}}",
+    "cytosine-report": rf"[^\t]+{_NUMBER}{_STRAND}(\t[^\t]*){{2}}\t(CG|CpG|CHG|CHH)(\t[A-Z]*)*",
+    "modkit": rf"{_BED9}({_NUMBER}){{9}}",
+    "bedmethyl": rf"{_BED9}({_NUMBER}){{2}}(\t[A-Z]+\t[A-Z]+{_NUMBER})?",
+}
+"""Most callers write no header, so the first row stands for one."""
 
 
 @dataclass(frozen=True)
@@ -30,87 +66,105 @@ class Counts:
     methylated: np.ndarray
     total: np.ndarray
     """Zero for rows that are not about CpG methylation."""
+    other_rows: int
+    """How many those are."""
 
 
 class CountsFile:
-    """Opening one reads its head, and tells its format."""
+    """Opening one reads its head, and tells its format unless that is given."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, given: str | None = None) -> None:
         self.path, self.table = path, stream_table(path, header=None)
         if self.table.head and " " in self.table.head[0][-1]:
             # Early modkit parted its last nine columns with spaces.
             self.table = stream_table(path, header=None, separator=SPACES)
-        self._text, self._numbers, self._convert = self._format(self.table)
+        self._name = given or self._recognised()
+        self._format = FORMATS[self._name]
+        at = _columns(self._format, self.table)
+        if not at:
+            raise self._is_not(f"in the format {self._name}")
+        self._text = {role: column for role, column in at.items() if role in _TEXT_ROLES}
+        self._numbers = {role: column for role, column in at.items() if role not in _TEXT_ROLES}
 
-    def read(self, threads: int) -> Iterator[Counts]:
-        for piece in self.table.pieces(self._text, self._numbers, threads):
-            self._require(piece, np.isfinite(piece.numbers).all(axis=1), "lacks a value")
-            counts = self._convert(piece)
-            sound = (counts.pos >= 0) & (counts.pos < 2**31 - 1) & (counts.total < 2**32)
-            sound &= (counts.methylated >= 0) & (counts.methylated <= counts.total)
-            for values in (counts.pos, counts.methylated, counts.total):
-                sound &= values == np.floor(values)
-            self._require(piece, sound, "has an impossible position or count")
-            yield counts
+    def _recognised(self) -> str:
+        for name, form in FORMATS.items():
+            if form.named and _columns(form, self.table):
+                return name
+        row = "\t".join(self.table.head[0]) if self.table.head else ""
+        for name, pattern in _FIRST_ROWS.items():
+            if re.fullmatch(pattern, row):
+                return self._which_coverage() if name == "bedgraph" else name
+        raise self._is_not(f"a file of CpG counts in a known format ({', '.join(FORMATS)})")
 
-    def _format(self, table: TableStream) -> tuple[list[int], list[int], Callable[[Piece], Counts]]:
-        named = [column for name in _METHYLKIT if (column := table.find(name)) is not None]
-        if len(named) == len(_METHYLKIT):
-            return named[:2], named[2:], self._methylkit
-        row = table.head[0] if table.head else []
-        if len(row) == 6 and all(map(is_number, row[1:])):
-            return [0], [1, 2, 3, 4, 5], self._coverage
-        if len(row) in (6, 7) and row[2] in _STRANDS:
-            return [0, 2, 5], [1, 3, 4], self._cytosine_report
-        if len(row) >= 18 and row[5] in _STRANDS:
-            return [0, 5, 3], [1, 9, 11], self._modkit
-        if len(row) >= 11 and row[5] in _STRANDS:
-            return [0, 5], [1, 9, 10], self._bedmethyl
+    def _which_coverage(self) -> str:
+        """Three formats share their columns. In two, end may be start + 1, with other meanings."""
+        rows = self.table.head
+        sites = [(row[0], *(parse_number(cell) or 0 for cell in row[1:3])) for row in rows]
+        spans = {end - start for _, start, end in sites}
+        if spans != {1}:
+            return "bismark-coverage" if 0 in spans else "bedgraph"
+        tracked = any("bedGraph" in line for line in itertools.islice(text.lines(self.path), 3))
+        # Two CpGs cannot begin at neighbouring bases.
+        if tracked or {(chrom, end, end + 1) for chrom, _, end in sites}.intersection(sites):
+            return "bedgraph"
+        # Only when it merges strands does Bismark write six decimals throughout.
+        if all(re.fullmatch(r"\d+\.\d{6}", row[3]) for row in rows):
+            return "bismark-merged"
         raise InputError(
-            f"{self.path}: is not a Bismark coverage file, a cytosine report, bedMethyl or "
-            f"methylKit text with rows in it. It begins {examples(row or table.columns, 8)}."
+            f"{self.path}: its rows may be single cytosines counted from 0, or whole CpGs counted "
+            "from 1. Give the sheet a column `format`, with bedgraph or bismark-merged."
         )
 
-    def _coverage(self, piece: Piece) -> Counts:
-        start, end, percent, methylated, unmethylated = piece.numbers.T
-        total = methylated + unmethylated
-        # Some tools cut the percentage down to a whole number.
-        agree = np.abs(percent * total - 100 * methylated) <= 1.01 * total
-        self._require(piece, agree, "has a percentage that its two counts do not give")
-        self._require(piece, (end >= start) & (end <= start + 2), "spans more than a CpG")
-        # Bismark counts from 1: start = end, or start + 1 = end once it has merged the strands.
-        # Its --zero_based output and MethylDackel's are bedGraph intervals, counted from 0.
-        merged = "merged_cpg" in self.path.name.lower()
-        length = end - start
-        pos = start + (length > merged)
-        return Counts(piece.text[0], pos, length + merged < 2, methylated, total)
+    def _is_not(self, what: str) -> InputError:
+        table = self.table
+        seen = table.columns if table.has_header or not table.head else table.head[0]
+        return InputError(f"{self.path}: is not {what}. It begins {examples(seen, 12)}.")
 
-    def _cytosine_report(self, piece: Piece) -> Counts:
-        pos, methylated, unmethylated = piece.numbers.T
-        in_cpg = _where(piece.text[2], lambda context: context.upper() in ("CG", "CPG"))
-        return self._stranded(piece, pos, methylated * in_cpg, (methylated + unmethylated) * in_cpg)
+    def read(self, threads: int) -> Iterator[Counts]:
+        for piece in self.table.pieces([*self._text.values()], [*self._numbers.values()], threads):
+            self._require(piece, np.isfinite(piece.numbers).all(axis=1), "lacks a value")
+            yield self._counts(piece)
 
-    def _modkit(self, piece: Piece) -> Counts:
-        start, total, modified = piece.numbers.T
-        wanted = _where(piece.text[2], lambda code: _MODKIT_5MC.match(code) is not None)
-        return self._stranded(piece, start + 1, modified * wanted, total * wanted)
+    def _counts(self, piece: Piece) -> Counts:
+        labels = dict(zip(self._text, piece.text, strict=True))
+        own = dict(zip(self._numbers, piece.numbers.T, strict=True))
+        total = own["total"] if "total" in own else own["methylated"] + own["unmethylated"]
+        methylated = own.get("methylated")
+        if methylated is None:
+            methylated = np.round(total * own["percent"] / 100)
+        pos, unstranded = self._places(piece, labels.get("strand"), own)
+        sound = (pos >= 0) & (pos < 2**31 - 1) & (total < 2**32)
+        sound &= (methylated >= 0) & (methylated <= total)
+        for values in (pos, methylated, total):
+            sound &= values == np.floor(values)
+        self._require(piece, sound, "has an impossible position or count")
+        if "percent" in own:
+            # Some tools cut the percentage down to a whole number. A fraction would give no reads.
+            agree = np.abs(own["percent"] * total - 100 * methylated) <= 1.01 * total
+            agree &= (methylated > 0) | (own["percent"] * total == 0)
+            self._require(piece, agree, "has a percentage that its counts do not give")
+        used = np.ones(len(pos), bool)
+        if "context" in labels:
+            used = _where(labels["context"], lambda context: context.upper() in ("CG", "CPG"))
+        if "code" in labels:
+            used = _where(labels["code"], lambda code: _MODKIT_5MC.match(code) is not None)
+        others = len(used) - np.count_nonzero(used)
+        return Counts(labels["chrom"], pos, unstranded, methylated * used, total * used, others)
 
-    def _bedmethyl(self, piece: Piece) -> Counts:
-        start, total, percent = piece.numbers.T
-        return self._stranded(piece, start + 1, np.round(total * percent / 100), total)
-
-    def _methylkit(self, piece: Piece) -> Counts:
-        pos, total, percent = piece.numbers.T
-        return self._stranded(piece, pos, np.round(total * percent / 100), total)
-
-    def _stranded(
-        self, piece: Piece, pos: np.ndarray, methylated: np.ndarray, total: np.ndarray
-    ) -> Counts:
-        strand = piece.text[1]
+    def _places(
+        self, piece: Piece, strand: pa.Array | None, own: dict[str, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's position, and whether that may be the CpG's second cytosine."""
+        first_base = self._format.first_base
+        pos = own["start"] + 1 - first_base
+        if strand is None:
+            span = own["end"] - own["start"]
+            self._require(piece, span <= 2, "spans more than a CpG")
+            self._require(piece, np.isin(span, self._format.spans), f"is not {self._name}")
+            return pos, span + first_base < 2
         self._require(piece, _where(strand, _STRANDS.__contains__), "has no valid strand")
         reverse = _where(strand, _REVERSE.__contains__)
-        unstranded = ~(reverse | _where(strand, _FORWARD.__contains__))
-        return Counts(piece.text[0], pos - reverse, unstranded, methylated, total)
+        return pos - reverse, ~(reverse | _where(strand, _FORWARD.__contains__))
 
     def _require(self, piece: Piece, sound: np.ndarray, problem: str) -> None:
         if not sound.all():
@@ -119,6 +173,19 @@ class CountsFile:
                 f"{self.path}: the row for {shown(piece.text[0][row].as_py())} "
                 f"{piece.numbers[row, 0]:.12g} {problem}."
             )
+
+
+def _columns(form: Format, table: TableStream) -> dict[str, int]:
+    """Each role's column, or nothing if the table lacks one."""
+    at = {}
+    for place, item in enumerate(form.columns.split()):
+        role, _, names = item.partition("=")
+        column = table.find(*names.split("|")) if form.named else place
+        if column is None or column >= len(table.columns):
+            return {}
+        at[role] = column
+    at.pop("-", None)
+    return at
 
 
 def _where(labels: pa.Array, test: Callable[[str], bool]) -> np.ndarray:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hbiqtl.inputs.bisulfite import Bisulfite, is_sheet, open_bisulfite, read_sheet
+from hbiqtl.inputs.bisulfite import Bisulfite, is_sheet, open_bisulfite, read_formats, read_sheet
 from hbiqtl.inputs.cohort import pair_samples
 from hbiqtl.inputs.covariates import design_columns, incomplete_rows
 from hbiqtl.inputs.matrix import Matrix, open_matrix
@@ -35,7 +35,11 @@ def listed_files(path: Path) -> dict[str, Path]:
 
 def read_donors(path: Path, settings: Priors, genotyped: Sequence[str], scratch: Path) -> Donors:
     files = listed_files(path)
-    matrix = open_bisulfite(files, settings.min_coverage, scratch) if files else open_matrix(path)
+    matrix = (
+        open_bisulfite(files, settings.min_coverage, scratch, read_formats(path))
+        if files
+        else open_matrix(path)
+    )
     sample_map = settings.sample_map
     if sample_map and not _concerns(sample_map, set(matrix.samples), set(genotyped)):
         sample_map = None

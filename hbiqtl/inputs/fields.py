@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from hbiqtl.errors import shown
 
-MISSING_WORDS = frozenset({"", "na", "nan", "-nan", "null", "n/a", "#n/a", "<na>", "."})
+MISSING_WORDS = frozenset({"", "na", "nan", "-nan", "null", "n/a", "#n/a", "#na", "<na>", "."})
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = {
     mark: re.compile(rf"[-+]?((\d+([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII)

@@ -1,7 +1,6 @@
-"""GWAS summary statistics as programs and catalogues write them, streamed."""
+"""A trait's GWAS, lined up with the variants that a run tested."""
 
 import dataclasses
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,19 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from scipy import special
 
 from hbiqtl.errors import InputError
 from hbiqtl.genome.places import RunVariants
-from hbiqtl.inputs.summary_statistics import VARIANT_ROLES, Columns
-from hbiqtl.inputs.tables import stream_table
+from hbiqtl.inputs.gwas_files import GwasTable, GwasVcf, open_gwas
 from hbiqtl.inputs.variant_matcher import Matcher
 
-ROLES = (*VARIANT_ROLES, "beta", "odds_ratio", "se", "p")
 QUANTITATIVE_SD, BINARY_SD = 0.15, 0.2
-# PLINK and REGENIE also write rows for covariates and for interactions.
-_MAIN_EFFECT = re.compile(r"(ADD|DOM|REC)(-(?!INT).*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,9 +41,12 @@ class Trait:
         own["files"] = tuple(map(Path, own["files"]))
         return cls(**own)
 
+    def open(self, path: Path) -> GwasTable | GwasVcf:
+        return open_gwas(path, self.columns, self.match)
+
     def settled(self) -> "Trait":
         """Check the headers, and let them decide what the user left open."""
-        binary = any([self.binary, *(_File(self, path).has_odds_ratios for path in self.files)])
+        binary = any([self.binary, *(self.open(path).binary for path in self.files)])
         default = BINARY_SD if binary else QUANTITATIVE_SD
         return dataclasses.replace(
             self,
@@ -77,7 +73,8 @@ def align(trait: Trait, tested: RunVariants) -> Aligned:
     counts: Counter[str] = Counter()
     matcher = Matcher(tested, trait.match, trait.files[0])
     for path in trait.files:
-        for block in _File(trait, path).estimates(counts):
+        file = trait.open(path)
+        for block in _usable(file, counts):
             index, sign = matcher.find(block)
             found = index >= 0
             index, errors = index[found], block["se"].to_numpy()[found]
@@ -88,12 +85,13 @@ def align(trait: Trait, tested: RunVariants) -> Aligned:
     if counts["rows"] == counts["other_test"]:
         what = "no row whose TEST is ADD, DOM or REC" if counts["rows"] else "no rows"
         raise InputError(f"{trait.files[0]}: has {what}.")
-    if counts["rows"] == counts["other_test"] + counts["no_estimate"]:
+    if counts["rows"] == counts["other_test"] + counts["failed_filter"] + counts["no_estimate"]:
         raise InputError(
             f"{trait.files[0]}: none of its {counts['rows']:,} rows has a variant's effect with a "
             "positive standard error. To work errors out from p, give --gwas-column p=COLUMN."
         )
     matcher.require_overlap()
+    file.require_known_signs(matcher.counts)
     # No row of a variant that is listed twice with different estimates has the better claim.
     beta[conflicting] = se[conflicting] = np.nan
     used = int(np.count_nonzero(se > 0))
@@ -103,73 +101,23 @@ def align(trait: Trait, tested: RunVariants) -> Aligned:
 
 
 def check_start(trait: Trait, tested: RunVariants) -> None:
-    """Refuse a wrong genome build in a moment, where the first rows leave no doubt of it."""
+    """Refuse a wrong genome build, or unclear signs, at once if the first rows show it."""
     matcher = Matcher(tested, trait.match, trait.files[0])
-    for block in _File(trait, trait.files[0]).estimates(Counter(), rows=1):
+    file = trait.open(trait.files[0])
+    for block in _usable(file, Counter(), rows=1):
         matcher.find(block)
         break
     if matcher.comparable() >= 1000:
         matcher.require_overlap(least=0.005)
+        file.require_known_signs(matcher.counts)
 
 
-class _File:
-    def __init__(self, trait: Trait, path: Path) -> None:
-        columns = self._columns = Columns(stream_table(path), trait.columns, ROLES, "--gwas-column")
-        self._text, self._numbers = columns.variant_roles(trait.match)
-        self.has_odds_ratios = "odds_ratio" in columns.at
-        self._sources = [*self._choose("beta", "odds_ratio"), *self._choose("se", "p")]
-        columns.require(*self._sources)
-        columns.offer("test", "test")
-
-    def _choose(self, usual: str, other: str) -> list[str]:
-        """The role that the user named, else the usual one, helped out if it begins empty."""
-        columns = self._columns
-        if usual in columns.given or other not in columns.at:
-            return [usual]
-        if other in columns.given or usual not in columns.at:
-            return [other]
-        return [usual] if columns.has_values(usual) else [usual, other]
-
-    def _effects(self, block: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
-        beta, se = (
-            block[role].to_numpy() if role in self._sources else np.full(len(block), np.nan)
-            for role in ("beta", "se")
-        )
-        with np.errstate(all="ignore"):
-            if "odds_ratio" in self._sources:
-                odds = block["odds_ratio"].to_numpy()
-                self._refuse(odds, odds < 0, "is not an odds ratio", "beta")
-                beta = np.where(np.isnan(beta), np.log(odds), beta)
-            if "p" in self._sources:
-                p, needed = block["p"].to_numpy(), np.isnan(se) & np.isfinite(beta)
-                self._refuse(p, (p < 0) | (p > 1), "is not a p-value", "se")
-                # Passing over these rows would lose the very strongest signals.
-                self._refuse(
-                    p, needed & (p == 0), "is a p-value that gives no standard error", "se"
-                )
-                se = np.where(needed, np.abs(beta / special.ndtri_exp(np.log(p) - np.log(2))), se)
-        return beta, se
-
-    def estimates(self, counts: Counter[str], **size: int) -> Iterator[pa.RecordBatch]:
-        """Usable rows: the variant's columns, `beta` and `se`. The rest are added to `counts`."""
-        text = self._text + ["test"] * ("test" in self._columns.at)
-        for block in self._columns.blocks(text, self._numbers + self._sources, **size):
-            beta, se = self._effects(block)
-            main = np.ones(len(block), bool)
-            if "test" in text:
-                tests = [t for t in block["test"].unique().to_pylist() if _MAIN_EFFECT.fullmatch(t)]
-                main = pc.is_in(block["test"], pa.array(tests, pa.string())).to_numpy(False)
-            usable = main & np.isfinite(beta) & np.isfinite(se) & (se > 0)
-            counts.update(
-                rows=len(block), other_test=(~main).sum(), no_estimate=(main & ~usable).sum()
-            )
-            variant = {name: block[name] for name in block.schema.names if name in VARIANT_ROLES}
-            block = pa.record_batch(variant | {"beta": beta, "se": se})
-            yield block if usable.all() else block.filter(usable)
-
-    def _refuse(self, values: np.ndarray, wrong: np.ndarray, why: str, instead: str) -> None:
-        if wrong.any():
-            raise InputError(
-                f"{self._columns.table.path}: {values[wrong][0]:g} {why}. Name a column to use "
-                f"instead with --gwas-column {instead}=COLUMN."
-            )
+def _usable(
+    file: GwasTable | GwasVcf, counts: Counter[str], **size: int
+) -> Iterator[pa.RecordBatch]:
+    """The rows with an estimate. The rest are added to `counts`."""
+    for block in file.blocks(counts, **size):
+        beta, se = block["beta"].to_numpy(), block["se"].to_numpy()
+        usable = np.isfinite(beta) & np.isfinite(se) & (se > 0)
+        counts.update(no_estimate=(~usable).sum())
+        yield block if usable.all() else block.filter(usable)

@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import column_key, first_repeat
+from hbiqtl.inputs.summary_statistics import NAMES
 from hbiqtl.inputs.tables import stream_table
+from hbiqtl.inputs.variant_ids import any_holds, parse_ids
 
 _LABELS = {
     "cpg_id": ("probe", "cpg_id", "cpg", "probe_id"),
@@ -18,7 +20,8 @@ _LABELS = {
     "ref": ("REF",),
     "alt": ("ALT",),
 }
-_POSITION_IN_ID = r"^(?:chr)?(?:\d+|[XYM]|MT)[:_](?P<pos>\d{1,10})(?:[:_].*)?$"
+MIN_IDS_TO_JUDGE = 20
+_ALLELE_NAMES = f"{NAMES['effect_allele']} {NAMES['other_allele']}".split()
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,11 @@ class PriorTable:
         ]
         if not self.cell_types:
             raise self._lacks("beta_<type>")
-        self._text = [self._require(*names) for names in _LABELS.values()]
+        self._text = {role: self._require(*_LABELS[role]) for role in ("cpg_id", "variant_id")}
+        ids = [row[self._text["variant_id"]] for row in self._table.head]
+        # Any column of alleles may be the one that the effects count, whatever the IDs say.
+        if find(*_ALLELE_NAMES) is not None or not any_holds(ids, "second"):
+            self._text |= {role: self._require(*_LABELS[role]) for role in ("ref", "alt")}
         self._numbers = [self._require(f"{s}_{t}") for s in ("beta", "p") for t in self.cell_types]
         position = find("pos", "snp_pos", "variant_pos")
         self._numbers += [] if position is None else [position]
@@ -65,8 +72,8 @@ class PriorTable:
         return self._table.estimated_rows()
 
     def blocks(self, threads: int) -> Iterator[PriorRows]:
-        for piece in self._table.pieces(self._text, self._numbers, threads):
-            labels = dict(zip(_LABELS, piece.text, strict=True))
+        for piece in self._table.pieces(list(self._text.values()), self._numbers, threads):
+            labels = dict(zip(self._text, piece.text, strict=True))
             count = len(self.cell_types)
             beta, p, pos = np.split(piece.numbers, [count, 2 * count], axis=1)
             for row, k in np.argwhere((p < 0) | (p > 1) | np.isinf(beta))[:1]:
@@ -76,12 +83,25 @@ class PriorTable:
                     f"{p[row, k]:g} in {self.cell_types[k]}; they must be a finite effect and a "
                     "p-value from 0 to 1."
                 )
-            labels["pos"] = _positions(labels["variant_id"], pos)
+            if "alt" not in labels or not pos.size:
+                parts = parse_ids(labels["variant_id"])
+                if "alt" not in labels:
+                    self._require_ref_first(labels["variant_id"])
+                    labels |= {"ref": parts["first"], "alt": parts["second"]}
+            labels["pos"] = _positions(pos[:, 0] if pos.size else parts["pos"].to_numpy())
             yield PriorRows(labels, beta, np.where(np.isnan(beta), np.nan, p))
 
+    def _require_ref_first(self, ids: pa.Array) -> None:
+        """PLINK can write an ID's alleles in alphabetical order, which does not tell REF."""
+        parts = parse_ids(ids.unique())
+        ascending = pc.less(parts["first"], parts["second"]).true_count
+        descending = pc.greater(parts["first"], parts["second"]).true_count
+        if ascending >= MIN_IDS_TO_JUDGE and not descending:
+            raise InputError(
+                f"{self.path}: the alleles in its IDs are in alphabetical order, so they do not "
+                "say which one the effects count. Add the columns REF and ALT."
+            )
 
-def _positions(ids: pa.Array, column: np.ndarray) -> pa.Array:
-    if column.size:
-        return pa.array(np.where(np.abs(column[:, 0]) < 2**31, column[:, 0], -1).astype(np.int64))
-    found = pc.struct_field(pc.extract_regex(ids, _POSITION_IN_ID), "pos")
-    return found.cast(pa.int64()).fill_null(-1)
+
+def _positions(values: np.ndarray) -> pa.Array:
+    return pa.array(np.where(np.abs(values) < 2**31, values, -1).astype(np.int64))

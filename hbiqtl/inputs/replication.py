@@ -11,6 +11,7 @@ from scipy import special
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.places import RunVariants
+from hbiqtl.inputs import arrow
 from hbiqtl.inputs.fields import column_key
 from hbiqtl.inputs.probes import ProbeIndex
 from hbiqtl.inputs.summary_statistics import VARIANT_ROLES, Columns
@@ -34,7 +35,7 @@ class ReplicationTable:
         columns.offer("cpg", "cpg_id", "cpg", "probe", "probe_id", "phenotype_id", "ilmnid")
         columns.offer("cell_type", "cell_type", "celltype")
         columns.require("cpg")
-        self.match = match or ("position" if {"chrom", "pos"} <= columns.at.keys() else "id")
+        self.match = match or ("position" if columns.has_positions() else "id")
         self._text, self._numbers = columns.variant_roles(self.match)
         self.counts: Counter[str] = Counter()
         self.doubtful_strand = False
@@ -89,6 +90,8 @@ class ReplicationTable:
                 self.types_found.update(block["cell_type"].unique().to_pylist())
             block, cpg = block.filter(cpg >= 0), cpg[cpg >= 0]
             variant, sign = matcher.find(block, repeats=True)
+            if self._by_row:
+                self._count_other_types(block, variant)
             for category, rows in self._rows_by_category(block):
                 rows = rows & (variant >= 0)
                 beta, p = self._values(block, *self._roles[category])
@@ -101,6 +104,11 @@ class ReplicationTable:
         self.doubtful_strand = matcher.doubts_strand()
         if self.counts["rows"] > self.counts["other_cpg"]:
             matcher.require_overlap()
+            self._columns.require_known_signs(matcher.counts)
+
+    def _count_other_types(self, block: pa.RecordBatch, variant: np.ndarray) -> None:
+        ours = arrow.map_labels(block["cell_type"], lambda t: column_key(t) in self._types, bool)
+        self.counts["other_cell_type"] += int((~ours & (variant >= 0)).sum())
 
     def _rows_by_category(self, block: pa.RecordBatch) -> Iterator[tuple[int, np.ndarray]]:
         if not self._by_row:
@@ -117,7 +125,7 @@ class ReplicationTable:
             return beta, normal_p(beta, values)
         wrong = (values < 0) | (values > 1)
         if wrong.any():
-            name = self._columns.table.columns[self._columns.at[spread]]
+            name = self._columns.name(spread)
             raise InputError(
                 f"{self.path}: {values[wrong][0]:g} in {shown(name)} is not a p-value."
             )

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import is_missing
-from hbiqtl.inputs.gwas import ROLES, Trait
+from hbiqtl.inputs.gwas import Trait
+from hbiqtl.inputs.gwas_files import ROLES
 from hbiqtl.inputs.tables import read_table
 from hbiqtl.settings.downstream import Coloc
 

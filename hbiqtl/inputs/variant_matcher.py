@@ -58,6 +58,10 @@ class Matcher:
         else:
             pos = positions_of(block, self._path)
             keys = self._tested.genome.places(block["chrom"], pos)
+            if "name" in block.schema.names:
+                # Positions were read from IDs. One that is ours, such as an rsID, needs none.
+                named = pc.index_in(block["name"], ours["variant_id"]).fill_null(-1).to_numpy()
+                keys = np.where(named >= 0, np.append(self._tested.places, -1)[named], keys)
             ascending = np.sort(keys)
             distinct = ascending[np.diff(ascending, prepend=-2) > 0]
             near = ranges(*between(self._tested.places, distinct, distinct))[1]
@@ -103,7 +107,7 @@ class Matcher:
         return self.counts["other_strand"] > _STRAY_STRANDS * self.counts["matched"]
 
     def comparable(self) -> int:
-        """How many variants could have matched: stretch by stretch, the fewer of the two sides'."""
+        """How many variants could have matched: in each bin, the fewer of the two sides'."""
         return int(np.minimum(self._ours, self._theirs).sum())
 
     def require_overlap(self, least: float = MIN_OVERLAP) -> None:

@@ -50,7 +50,7 @@ class Coloc(OnCalls, MovedInputs, Resources):
         {},
         metavar="[NAME:]ROLE=COLUMN",
         help="A column that is not recognised. Roles: chrom, pos, id, effect_allele, "
-        "other_allele, beta, odds_ratio, se, p. Repeats.",
+        "other_allele, beta, odds_ratio, se, p, log10_p. Repeats.",
     )
     binary: tuple[str, ...] = setting(
         (), metavar="NAME", help="A trait in log odds whose file has no odds ratios. Repeats."

@@ -7,7 +7,8 @@ import pytest
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs import bisulfite, text
-from hbiqtl.inputs.bisulfite import is_sheet, open_bisulfite, read_sheet
+from hbiqtl.inputs.bisulfite import is_sheet, open_bisulfite, read_formats, read_sheet
+from tests.inputs.manual import manual_table
 from tests.inputs.saved_forms import saved
 from tests.support import shared
 
@@ -17,9 +18,13 @@ FORMATS = {
     "coverage": ("", "{c}\t{p}\t{p}\t{f}\t{m}\t{u}\n"),
     "bedgraph": ('track type="bedGraph"\n', "{c}\t{z}\t{p}\t{f:.0f}\t{m}\t{u}\n"),
     "report": ("", "{c}\t{p}\t{s}\t{m}\t{u}\tCG\tCGA\n{c}\t{p}7\t+\t9\t9\tCHH\tCAA\n"),
+    "ffs": ("", "{c}\t{p}\t{s}\t{m}\t{u}\tCG\tCGA\tCGAT\t\tTTCGAT\n"),
     "modkit": ("", BED % "m" + MODKIT + BED % "h" + MODKIT),
     "early modkit": ("", BED % "m,CG,0" + MODKIT.replace("\t", " ")),
     "encode": ("", BED % "." + "{n}\t{f:.0f}\n"),
+    "gembs": ("", BED % "." + "{n}\t{f:.0f}\tCG\tCG\t50\n"),
+    "generic": ("chr start strand coverage freqC freqT\n", "{c} {p} {s} {n} {f:.1f} 0\n"),
+    "counts": ("chr,start,end,strand,coverage,numCs,numTs\n", "{c},{p},{p},{s},{n},{m},{u}\n"),
     "methylkit": (
         "chrBase\tchr\tbase\tstrand\tcoverage\tfreqC\tfreqT\n",
         "{c}.{p}\t{c}\t{p}\t{d}\t{n}\t{f:.2f}\t0\n",
@@ -59,8 +64,8 @@ def expected_betas(samples, min_coverage):
 
 @pytest.mark.parametrize("form", [*FORMATS, "mixed"])
 def test_formats_in_any_order_match_a_plain_merge(tmp_path, monkeypatch, form):
-    # Stretches of 16 bases put many CpGs across their edges.
-    monkeypatch.setattr(bisulfite, "_STRETCH_BITS", 0)
+    # Bins of 16 bases put many CpGs across their edges.
+    monkeypatch.setattr(bisulfite, "_BIN_BITS", 0)
     monkeypatch.setattr(text, "CHUNK_BYTES", 2000)
     rng = np.random.default_rng(0)
     cpgs = np.cumsum(rng.choice([2, 3, 5, 40], 60)).tolist()
@@ -86,10 +91,39 @@ def test_formats_in_any_order_match_a_plain_merge(tmp_path, monkeypatch, form):
 
 def test_strands_merged_by_the_caller(tmp_path):
     files = {
-        "bismark": saved(tmp_path / "a.merged_CpG_evidence.cov", "1\t10\t11\t75\t3\t1\n"),
-        "methyldackel": saved(tmp_path / "b.bedGraph", "1\t9\t11\t75\t3\t1\n"),
+        "bismark": saved(tmp_path / "a", "1\t10\t11\t75.000000\t3\t1\n"),
+        "methyldackel": saved(tmp_path / "b_merged_CpG.bedGraph", "1\t9\t11\t75\t3\t1\n"),
     }
     assert betas(open_bisulfite(files, 1)) == {("1:10", 0): 4 / 6, ("1:10", 1): 4 / 6}
+
+
+def test_one_base_is_told_from_one_cpg_by_the_content_or_the_sheet(tmp_path):
+    path, row = tmp_path / "D01_merged_CpG.bedGraph", "1\t9\t10\t75\t3\t1\n"
+
+    def read(content, **formats):
+        return betas(open_bisulfite({"a": saved(path, content)}, 1, formats=formats))
+
+    assert read('track type="bedGraph"\n' + row) == {("1:10", 0): 4 / 6}
+    assert read(row + "1\t10\t11\t50\t1\t1\n") == {("1:10", 0): 5 / 8}
+    assert read(row, a="bedgraph") == {("1:10", 0): 4 / 6}
+    assert read(row, a="bismark-merged") == {("1:9", 0): 4 / 6}
+    assert read("1\t10\t-\t3\t1\tCG\tCGA\n", a="cytosine-report-0") == {("1:10", 0): 4 / 6}
+    with pytest.raises(InputError, match="`format`, with bedgraph or bismark-merged"):
+        read(row)
+    for name in ("bismark-coverage", "modkit", "methylkit"):
+        with pytest.raises(InputError, match=f"is not .*{name}"):
+            read(row, a=name)
+
+
+def test_rows_of_other_contexts_are_counted(tmp_path, caplog):
+    path = saved(tmp_path / "a", written("report", [("1", pos, "+", 1, 1) for pos in (10, 20)]))
+    with caplog.at_level("INFO", "hbiqtl"):
+        betas(open_bisulfite({"a": path}, 1))
+    assert "2 rows were of other contexts" in caplog.text
+
+
+def test_the_manual_lists_the_formats():
+    assert [row[0] for row in manual_table("inputs.md", "| Format |")] == [*bisulfite.FORMATS]
 
 
 def test_an_odd_run_of_unstranded_bases_is_left_apart(tmp_path):
@@ -101,8 +135,12 @@ def test_an_odd_run_of_unstranded_bases_is_left_apart(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("chr1\t5\t6\t50\n", "is not a Bismark coverage file"),
-        ("chr1\t5\t5\t50\t5\t10\n", "'chr1' 5 has a percentage that its two counts do not give"),
+        ("chr1\t5\t6\t50\n", "is not a file of CpG counts.*'chr1', '5', '6', '50'"),
+        ("1\t5\t+\tCGA\t3\t9\t1\n", "is not a file of CpG counts"),  # methylpy
+        ("1\t5\t+\tCpG\t0.5\t10\n", "is not a file of CpG counts"),  # DNMTools
+        ("1\t5\t6\t.\t9\t+\t5\t6\t0,0,0\t25.5\t8\n", "impossible position or count"),  # BisSNP
+        ("chr base strand coverage freqC\n1 5 + 12 0.25\n", "percentage that its counts"),
+        ("chr1\t5\t5\t50\t5\t10\n", "'chr1' 5 has a percentage that its counts do not give"),
         ("chr1\t5\t900\t50\t5\t5\n", "spans more than a CpG"),
         ("chr1\t5\t+\t-1\t5\tCG\tCGA\n", "impossible position or count"),
         ("chr1\t5\t+\tNA\t5\tCG\tCGA\n", "lacks a value"),
@@ -119,6 +157,10 @@ def test_sheets(tmp_path):
     sheet = saved(tmp_path / "sheet.csv", f"Sample,File\n007,a.cov\nB,{b}\n")
     assert is_sheet(sheet)
     assert read_sheet(sheet) == {"007": a, "B": b}
+    assert read_formats(sheet) == {}
+    assert read_formats(saved(sheet, "id,file,format\nA,a,BedGraph\nB,b,\n")) == {"A": "bedgraph"}
+    with pytest.raises(InputError, match="'bsmap' is not one of bismark-coverage"):
+        read_formats(saved(sheet, "id,file,format\nA,a,bsmap\n"))
     assert not is_sheet(saved(tmp_path / "matrix", "cpg,A\ncg1,0.5\n"))
     for row, message in [
         ("A,b.cov", "'A' twice"),
