@@ -99,7 +99,7 @@ class CountsFile:
     def _which_coverage(self) -> str:
         """Three formats share their columns. In two, end may be start + 1, with other meanings."""
         rows = self.table.head
-        sites = [(row[0], *(parse_number(cell) or 0 for cell in row[1:3])) for row in rows]
+        sites = [(row[0], parse_number(row[1]) or 0, parse_number(row[2]) or 0) for row in rows]
         spans = {end - start for _, start, end in sites}
         if spans != {1}:
             return "bismark-coverage" if 0 in spans else "bedgraph"
@@ -148,7 +148,7 @@ class CountsFile:
             used = _where(labels["context"], lambda context: context.upper() in ("CG", "CPG"))
         if "code" in labels:
             used = _where(labels["code"], lambda code: _MODKIT_5MC.match(code) is not None)
-        others = len(used) - np.count_nonzero(used)
+        others = int((~used).sum())
         return Counts(labels["chrom"], pos, unstranded, methylated * used, total * used, others)
 
     def _places(

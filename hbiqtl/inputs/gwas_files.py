@@ -112,7 +112,7 @@ class GwasTable:
             p, needed = own["p"], np.isnan(se) & np.isfinite(beta)
             self._refuse(p, (p < 0) | (p > 1), start, "is not a p-value", "se")
             log_p = np.log(p)
-            for row in np.flatnonzero(needed & (p < np.finfo(float).tiny)):
+            for row in np.flatnonzero(needed & (p < np.finfo(float).tiny)).tolist():
                 log_p[row] = self._tiny_log_p.get(start + row, log_p[row])
             # Passing over these rows would lose the very strongest signals.
             zero = needed & np.isinf(log_p)
@@ -151,7 +151,7 @@ class GwasVcf:
         vcf = self._open()
         if not vcf.samples or not vcf.contains("ES") or not any(map(vcf.contains, ("SE", "LP"))):
             raise InputError(f"{path}: is not GWAS-VCF, whose FORMAT has ES with SE or LP.")
-        study = given.get("beta") if len(vcf.samples) > 1 else vcf.samples[0]
+        study = given.get("beta", "") if len(vcf.samples) > 1 else vcf.samples[0]
         if study not in vcf.samples:
             raise InputError(
                 f"{path}: holds the studies {examples(vcf.samples, 20)}. Choose one with "

@@ -59,6 +59,15 @@ def test_bad_beds(tmp_path, text, words):
         read_annotation("a", file(tmp_path, text))
 
 
+@pytest.mark.parametrize("separator", ["\t", " "])
+@pytest.mark.parametrize("first", ["chr1 0 5", "X 0 5", "chrUn_gl 0 5 a"])
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_narrower_first_rows_do_not_pass_for_titles(tmp_path, separator, first, count):
+    text = f"{first}\n" * count + "chr2 7 9 b 0 +\n" * (10 - count)
+    with pytest.raises(InputError, match=r"line \d: has \d fields"):
+        read_annotation("a", file(tmp_path, text.replace(" ", separator)))
+
+
 def test_genes_without_a_name_are_left_out(tmp_path):
     found = read_gene_intervals(file(tmp_path, "1\t0\t5\tA\n1\t7\t9\t.\n1\t8\t9\tA\n"))
     assert [found.names[g] for g in found.group] == ["A", "A"]
