@@ -4,8 +4,7 @@ BIN := $(VENV)/bin
 HBIQTL := $(BIN)/hbiqtl
 
 # The steps of `hbiqtl run`, in order. Each is a target, as in `make fit CONFIG=study.toml`.
-STEPS := select-models proportions priors check prepare fit call clump coloc enrich replicate \
-	export plot report
+STEPS := $(shell sed -n 's/^ *Stage."\([a-z-]*\)".*/\1/p' hbiqtl/stages/__init__.py)
 LAST_STEP := $(lastword $(filter $(MAKECMDGOALS),$(STEPS)))
 
 .PHONY: install demo study $(STEPS) test lint test-slurm bench paper-study

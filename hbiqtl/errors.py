@@ -4,12 +4,25 @@ import difflib
 import os
 import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 
 class InputError(Exception):
     """Something the user can mend. The message says what, where and how."""
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """A file that cannot be read or written is the user's to mend too."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # Click exits quietly, as `| head` expects.
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise InputError(f"{place}{error.strerror or error}") from error
 
 
 def shown(text: str) -> str:

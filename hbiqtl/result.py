@@ -15,7 +15,8 @@ class Result:
     notes: dict[str, Any] = field(default_factory=dict)
     """The counts and decisions behind the summary."""
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        """A notebook shows this."""
         return self.summary
 
 

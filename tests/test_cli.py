@@ -1,4 +1,3 @@
-import inspect
 import re
 import shlex
 import subprocess
@@ -9,7 +8,7 @@ import pytest
 
 from hbiqtl import __version__
 from hbiqtl.cli import cli
-from hbiqtl.settings.commands import COMMANDS, settings_class
+from hbiqtl.stages import COMMANDS
 from tests.support import hbiqtl, refusal
 
 FIT = ["fit", "--genotypes", "g.vcf", "--methylation", "m.tsv", "--proportions", "p", "--out", "o"]
@@ -18,8 +17,8 @@ FIT = ["fit", "--genotypes", "g.vcf", "--methylation", "m.tsv", "--proportions",
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_examples_that_the_command_accepts(name):
     assert re.search(rf"Example:\n +hbiqtl {name} ", hbiqtl(name, "--help"))
-    settings = settings_class(name)
-    examples = inspect.cleandoc(settings.__doc__).partition("Example:")[2].replace("\\\n", "")
+    settings = COMMANDS[name]
+    examples = settings.help()[1].replace("\\\n", "")
     command = cli.get_command(click.Context(cli), name)
     for line in examples.strip().splitlines():
         assert settings(**command.make_context(name, shlex.split(line)[2:]).params)
@@ -27,7 +26,7 @@ def test_help_has_examples_that_the_command_accepts(name):
 
 def test_help_imports_nothing_heavy():
     script = (
-        "import sys; from hbiqtl.cli import cli; from hbiqtl.settings.commands import COMMANDS\n"
+        "import sys; from hbiqtl.cli import cli; from hbiqtl.stages import COMMANDS\n"
         "for words in [[], *([name] for name in COMMANDS)]:\n"
         "    cli([*words, '--help'], standalone_mode=False)\n"
         "print(sorted({'numpy', 'numba', 'pyarrow', 'pandas', 'rich'} & sys.modules.keys()))"

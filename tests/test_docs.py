@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hbiqtl.settings.commands import COMMANDS, settings_class
+from hbiqtl.stages import COMMANDS
 from hbiqtl.store import schemas
 from tests.support import hbiqtl
 
@@ -42,7 +42,7 @@ def test_links_lead_somewhere(page):
 def test_commands_use_real_options(page):
     text = page.read_text().replace("\\\n", "")
     for command, rest in re.findall(rf"hbiqtl ({'|'.join(COMMANDS)}) ([^`#|\n]*)", text):
-        known = {spec.option for spec in settings_class(command).specs()} | {"--help"}
+        known = {spec.option for spec in COMMANDS[command].specs()} | {"--help"}
         used = {option.replace("--no-", "--") for option in re.findall(r"--[\w-]+", rest)}
         assert used <= known, command
 

@@ -2,8 +2,6 @@
 
 import functools
 import gc
-import importlib
-import inspect
 import logging
 import os
 import signal
@@ -15,7 +13,7 @@ import click
 from hbiqtl import __version__
 from hbiqtl.cli.options import parameters
 from hbiqtl.errors import InputError, exit_on_sigterm, suggestion
-from hbiqtl.settings.commands import COMMANDS, module_name, settings_class
+from hbiqtl.stages import COMMANDS
 
 
 class _Commands(click.Group):
@@ -30,8 +28,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        settings = settings_class(cmd_name)
-        description, _, example = inspect.cleandoc(settings.__doc__ or "").partition("Example:")
+        settings = COMMANDS[cmd_name]
+        description, example = settings.help()
         return click.Command(
             cmd_name,
             params=list(parameters(settings)),
@@ -55,10 +53,10 @@ def cli() -> None:
 
 
 def _execute(command: str, /, **values: Any) -> None:
+    from hbiqtl.pipeline import execute  # `--help` has no use for it.
+
     try:
-        settings = settings_class(command)(**values)
-        settings.require_input_files()
-        summary = importlib.import_module(module_name(command)).run(settings)
+        result = execute(command, COMMANDS[command](**values), click.echo)
     except InputError as error:
         raise click.ClickException(str(error)) from None
     except KeyboardInterrupt:
@@ -66,13 +64,8 @@ def _execute(command: str, /, **values: Any) -> None:
         sys.exit(128 + signal.SIGINT)
     except MemoryError:
         raise click.ClickException("Out of memory. Allow more, or use fewer --jobs.") from None
-    except BrokenPipeError:
-        raise  # Click exits quietly, as `| head` expects.
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        raise click.ClickException(f"{place}{error.strerror or error}") from None
-    if summary:
-        click.echo(str(summary))
+    if result.summary:
+        click.echo(result.summary)
 
 
 class _Stderr(logging.Handler):

@@ -10,9 +10,7 @@ from hbiqtl.settings.base import Settings, Spec
 
 
 def parameters(settings: type[Settings]) -> Iterator[click.Parameter]:
-    """Required options first, and last those that leave the results as they are."""
-    specs = sorted(settings.specs(), key=lambda s: (not s.required, not s.details.affects_results))
-    for spec in specs:
+    for spec in settings.shown_specs():
         if spec.details.positional:
             yield click.Argument([spec.name], type=_item_type(spec), metavar=spec.details.metavar)
         else:

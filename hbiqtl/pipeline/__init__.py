@@ -1,45 +1,75 @@
-"""`hbiqtl run`: every step that a TOML file describes."""
+"""Running a command: one stage, or every step that a TOML file describes."""
 
 import dataclasses
-import importlib
+import functools
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
-from hbiqtl.errors import InputError
-from hbiqtl.pipeline.config import FROM_FIT, Step, read_steps, within
-from hbiqtl.pipeline.currency import is_current, stamping, wrote_target
-from hbiqtl.result import text_table
-from hbiqtl.settings.commands import module_name
-from hbiqtl.settings.common import OnCalls
+from hbiqtl.errors import InputError, as_input_errors, suggestion
+from hbiqtl.pipeline.config import FROM_FIT, STEPS, read_steps, within
+from hbiqtl.pipeline.step import Step
+from hbiqtl.result import Result, text_table
+from hbiqtl.settings.base import Settings
+from hbiqtl.settings.common import Sharded
 from hbiqtl.settings.pipeline import Run
+from hbiqtl.stages import COMMANDS
 from hbiqtl.store.folder import Folder
 
 log = logging.getLogger(__name__)
 
 PASSED_ON = ("jobs", "memory", "scheduler", "shard", "overwrite")
+_print = functools.partial(print, flush=True)
 
 
-def run(settings: Run) -> str:
-    """Each step's summary is printed as it ends, so that a later failure does not lose it."""
+def execute(command: str, settings: Settings, show: Callable[[str], None] | None = None) -> Result:
+    """What the command line and the Python API both call."""
+    with as_input_errors():
+        return run(settings, show) if isinstance(settings, Run) else Step(command, settings).run()
+
+
+def run(settings: Run, show: Callable[[str], None] | None = _print) -> Result:
+    """show: takes each step's summary as it ends, so that a later failure does not lose it."""
+    commands = _commands(settings)
+    settings.require_input_files()
     described = [_with_options(step, settings) for step in read_steps(settings.config)]
-    steps = _chosen(described, settings)
+    steps = _chosen(described, commands, settings)
     for step in steps:
         with within(settings.config, step.command):
             _require_inputs(step, described[: described.index(step)])
     _require_same_scan(steps, described)
     if settings.dry_run:
-        return _plan(steps)
-    skipped = 0
+        return _plan(steps, described)
+    summaries: list[str] = []
+    notes: dict[str, list[str]] = {"run": [], "current": []}
     for step in steps:
         with within(settings.config, step.command):
             step.settings.require_input_files()
-            if is_current(step):
-                log.info("[%s] is current: %s", step.command, step.target)
-                skipped += 1
+            if _is_current(step, described):
+                notes["current"].append(step.command)
             else:
                 log.info("[%s] starts", step.command)
-                print(f"[{step.command}]\n{_perform(step)}\n", flush=True)
-    return f"Steps run: {len(steps) - skipped}. Already current: {skipped}."
+                (show or summaries.append)(f"[{step.command}]\n{step.run()}\n")
+                notes["run"].append(step.command)
+    total = f"Steps run: {len(notes['run'])}. Already current: {len(notes['current'])}."
+    return Result("\n".join([*summaries, total]), notes=notes)
+
+
+def _commands(settings: Run) -> list[str]:
+    """The steps that may run, in order, if the file describes them."""
+    for name in sorted(settings.named() - set(STEPS)):
+        hint = suggestion(name, STEPS) or f" The steps are {', '.join(STEPS)}."
+        raise InputError(f"There is no step {name!r}.{hint}")
+    sharded = [name for name in STEPS if issubclass(COMMANDS[name], Sharded)]
+    if settings.shard is not None and set(settings.only) not in [{name} for name in sharded]:
+        raise InputError(f"--shard needs --only {' or '.join(sharded)}, and no other step.")
+    if settings.only:
+        return [name for name in STEPS if name in settings.only]
+    first, last = settings.first or STEPS[0], settings.last or STEPS[-1]
+    span = STEPS[STEPS.index(first) : STEPS.index(last) + 1]
+    if not span:
+        raise InputError(f"--first {first} comes after --last {last}.")
+    return [name for name in span if name not in FROM_FIT or name in settings.named()]
 
 
 def _with_options(step: Step, settings: Run) -> Step:
@@ -48,11 +78,11 @@ def _with_options(step: Step, settings: Run) -> Step:
     return Step(step.command, dataclasses.replace(step.settings, **options))
 
 
-def _chosen(described: list[Step], settings: Run) -> list[Step]:
+def _chosen(described: list[Step], commands: list[str], settings: Run) -> list[Step]:
     for command in sorted(settings.named() - {settings.first} - {s.command for s in described}):
         table = "fit" if command in FROM_FIT else command
         raise InputError(f"{settings.config}: has no [{table}] table. Add one; it may be empty.")
-    return [step for step in described if step.command in settings.commands()]
+    return [step for step in described if step.command in commands]
 
 
 def _require_inputs(step: Step, earlier: list[Step]) -> None:
@@ -67,17 +97,16 @@ def _require_inputs(step: Step, earlier: list[Step]) -> None:
         return
     if not folder.exists() and folder.resolve() not in made:
         raise InputError(f"{folder}: no such folder (run), and no earlier step writes it.")
-    before = {
-        one.command
-        for one in earlier
-        if one.command in ("fit", "call") and one.target.resolve() == folder.resolve()
-    }
-    if (
-        isinstance(step.settings, OnCalls)
-        and before == {"fit"}
-        and not Folder(folder).record("call")
-    ):
-        raise InputError("needs the results of call. Add a [call] table; it may be empty.")
+    before = {one.command for one in earlier if _is_within(one, folder)}
+    for stage in step.stage.needed(step.settings) if "fit" in before else ():
+        if not (stage.on_demand or stage.name in before or Folder(folder).record(stage.name)):
+            raise InputError(
+                f"needs the results of {stage.name}. Add a [{stage.name}] table; it may be empty."
+            )
+
+
+def _is_within(step: Step, folder: Path) -> bool:
+    return step.command not in FROM_FIT and step.target.resolve() == folder.resolve()
 
 
 def _require_same_scan(steps: list[Step], described: list[Step]) -> None:
@@ -89,26 +118,36 @@ def _require_same_scan(steps: list[Step], described: list[Step]) -> None:
     prepares = any(step.command == "prepare" for step in steps) and not fit.settings.overwrite
     inputs = [path for paths in fit.settings.input_files().values() for path in paths]
     if (on_run or prepares) and all(path.exists() for path in inputs):
-        importlib.import_module(module_name("fit")).require_same_scan(fit.settings)
+        fit.stage.module.require_same_scan(fit.settings)
 
 
-def _plan(steps: list[Step]) -> str:
+def _is_current(step: Step, described: list[Step]) -> bool:
+    """An older hbiqtl's results will do once a step has read them, as new ones would undo that."""
+    if step.is_current():
+        log.info("[%s] is current: %s", step.command, step.target)
+        return True
+    is_read = step.command not in FROM_FIT and any(
+        path.resolve().is_relative_to(step.target.resolve())
+        for other in described
+        if other.command not in FROM_FIT and other.target.exists()
+        for paths in other.settings.input_files().values()
+        for path in paths
+    )
+    if is_read and not step.settings.overwrite and step.is_current(any_version=True):
+        log.info("[%s] is kept from an older hbiqtl; --overwrite computes it anew", step.command)
+        return True
+    return False
+
+
+def _plan(steps: list[Step], described: list[Step]) -> Result:
     rows = []
     changing: list[Path] = []
     for step in steps:
         read = [path for paths in step.settings.input_files().values() for path in paths]
         read += [step.settings.run] if hasattr(step.settings, "run") else []
         waits = any(not p.exists() or any(map(p.resolve().is_relative_to, changing)) for p in read)
-        current = not waits and is_current(step)
+        current = not waits and _is_current(step, described)
         if not current and step.command not in FROM_FIT:
             changing.append(step.target.resolve())
         rows.append([step.command, "current" if current else "to do"])
-    return text_table(["Step", "State"], rows)
-
-
-def _perform(step: Step) -> str:
-    settings = step.settings
-    if hasattr(settings, "overwrite") and wrote_target(step):
-        settings = dataclasses.replace(settings, overwrite=True)
-    with stamping(step):
-        return importlib.import_module(module_name(step.command)).run(settings)
+    return Result(text_table(["Step", "State"], rows), notes={"plan": rows})

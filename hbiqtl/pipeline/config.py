@@ -4,19 +4,18 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from hbiqtl.errors import InputError, suggestion
-from hbiqtl.pipeline.values import typed_value
+from hbiqtl.pipeline.step import SHARED_KEYS, Step
 from hbiqtl.settings.base import Settings, Spec
-from hbiqtl.settings.commands import settings_class
-from hbiqtl.settings.pipeline import STEPS
+from hbiqtl.settings.values import typed_value
+from hbiqtl.stages import COMMANDS, STAGES
 
 FROM_FIT = ("check", "prepare")
 """These take their settings from [fit]."""
-TABLES = [step for step in STEPS if step not in FROM_FIT]
-SHARED_KEYS = ("run", "calls", "cache", "moved", "jobs", "memory", "scheduler")
-"""Above the first table, these go to every step that has such a setting."""
+TABLES = [name for name, stage in STAGES.items() if stage.makes != "nothing"]
+STEPS = [name for name in STAGES if name in (*TABLES, *FROM_FIT)]
 # What a step takes from another table if it names nothing itself: (key, table, key, file in it).
 HANDED_ON = {
     "proportions": [
@@ -26,16 +25,6 @@ HANDED_ON = {
     "fit": [("proportions", "proportions", "out", ""), ("priors", "priors", "out", "")],
 }
 MAX_BYTES = 2**20
-
-
-class Step(NamedTuple):
-    command: str
-    settings: Any
-
-    @property
-    def target(self) -> Path:
-        """The file or folder that it writes."""
-        return getattr(self.settings, "out", None) or self.settings.run
 
 
 def read_steps(path: Path) -> list[Step]:
@@ -69,7 +58,7 @@ def _read_tables(path: Path) -> tuple[dict[str, Any], dict[str, list[dict[str, A
         raise InputError(f"{path}: is too large to be a study's TOML file.")
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is not TOML in UTF-8: {error}.") from None
     shared_specs = {n: s for c in TABLES for n, s in _specs(c).items() if n in SHARED_KEYS}
     shared, tables = {}, {}
@@ -113,7 +102,7 @@ def _typed(command: str, entry: dict[str, Any], base: Path) -> dict[str, Any]:
             hint = suggestion(name, specs) or _belongs(name)
             raise InputError(f"there is no key {key!r}.{hint} See `hbiqtl {command} --help`.")
         if name == "shard":
-            raise InputError("give the shard on the command line: --only fit --shard I/N.")
+            raise InputError(f"give the shard on the command line: --only {command} --shard I/N.")
         if name in values:
             raise InputError(f"{name} is given twice.")
         values[name] = typed_value(specs[name], value, base)
@@ -149,13 +138,13 @@ def _settings(command: str, values: dict[str, Any]) -> Settings:
     absent = [name for name, spec in specs.items() if spec.required and name not in values]
     if absent:
         raise InputError(f"needs the key{'s' * (len(absent) > 1)} {', '.join(absent)}.")
-    return settings_class(command)(**{name: values[name] for name in specs.keys() & values.keys()})
+    return COMMANDS[command](**{name: values[name] for name in specs.keys() & values.keys()})
 
 
 def _require_own_target(step: Step, earlier: list[Step]) -> None:
     """Two steps that replaced each other's results would never both be current."""
     for other in (one for one in earlier if one.command not in FROM_FIT):
-        rivals = other.command == step.command or all(
+        rivals = (other.command == step.command and step.stage.makes != "rows") or all(
             hasattr(one.settings, "out") for one in (step, other)
         )
         if rivals and other.target.resolve() == step.target.resolve():
@@ -163,4 +152,4 @@ def _require_own_target(step: Step, earlier: list[Step]) -> None:
 
 
 def _specs(command: str) -> dict[str, Spec]:
-    return {spec.name: spec for spec in settings_class(command).specs()}
+    return {spec.name: spec for spec in COMMANDS[command].specs()}

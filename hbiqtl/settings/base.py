@@ -1,6 +1,7 @@
 """How a setting is declared and checked."""
 
 import dataclasses
+import inspect
 import types
 import typing
 from collections.abc import Iterator
@@ -83,6 +84,20 @@ class Settings:
             details = field.metadata["details"]
             yield Spec(field.name, form, str if choices else item_type, choices, default, details)
 
+    @classmethod
+    def shown_specs(cls) -> list[Spec]:
+        """Required settings first, and last those that leave the results as they are."""
+        return sorted(
+            cls.specs(),
+            key=lambda s: (not s.details.positional, not s.required, not s.details.affects_results),
+        )
+
+    @classmethod
+    def help(cls) -> tuple[str, str]:
+        """The command's description, and its examples."""
+        description, _, examples = inspect.cleandoc(cls.__doc__ or "").partition("Example:")
+        return description, examples
+
     def input_files(self) -> dict[str, list[Path]]:
         """The files that each setting reads, by the setting's name."""
         files = {s.name: s.items(getattr(self, s.name)) for s in self.specs() if s.details.reads}
@@ -94,11 +109,14 @@ class Settings:
                 if not path.exists():
                     raise InputError(f"{path}: no such file (--{name.replace('_', '-')}).")
 
-    def result_settings(self) -> dict[str, Any]:
-        """What decides the results, as JSON. Input files count by content, so not by path."""
+    def result_settings(self, defaults: bool = False) -> dict[str, Any]:
+        """What decides the results, as JSON. Input files count by content, so not by path.
+
+        defaults: give each setting's default instead, if it has one.
+        """
         values = {}
         for spec in self.specs():
-            value = getattr(self, spec.name)
+            value = spec.default if defaults and not spec.required else getattr(self, spec.name)
             if not spec.details.affects_results:
                 continue
             if not spec.details.reads:

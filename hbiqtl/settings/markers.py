@@ -100,7 +100,7 @@ class SelectModels(Overwriting, _Threaded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Proportions(Overwriting, _Threaded):
+class EstimateProportions(Overwriting, _Threaded):
     """Estimate cell proportions from bulk methylation.
 
     Projects each sample on a reference panel (Houseman et al. 2012). Writes a table that
@@ -121,3 +121,10 @@ class Proportions(Overwriting, _Threaded):
         minimum=1,
         help="Least reference CpGs for a sample. Default: 10 a cell type, or half a small panel.",
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.out.suffix.lower() in (".gz", ".parquet", ".csv", ".xlsx"):
+            raise InputError(
+                f"{self.out}: the table is plain tab-separated text; name it .tsv or .txt."
+            )

@@ -13,6 +13,7 @@ from hbiqtl.report.figures.gwas import Track, gwas_tracks
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.figures.signals import RawInputs, Signal, featured, find_signals
 from hbiqtl.report.figures.style import NothingToDrawError, render
+from hbiqtl.result import Result
 from hbiqtl.settings.report import SIGNAL_FIGURES, Plot
 from hbiqtl.store.atomic import atomic_path
 from hbiqtl.store.outputs import require_free
@@ -21,7 +22,7 @@ from hbiqtl.store.run import RunFolder
 log = logging.getLogger(__name__)
 
 
-def run(settings: Plot) -> str:
+def run(settings: Plot) -> Result:
     results = open_results(settings.run, settings.calls)
     require_free(settings.out, RunFolder(settings.run), settings.moved, settings.overwrite)
     figures = figures_of(results)
@@ -36,9 +37,10 @@ def run(settings: Plot) -> str:
         content = render(draw, settings.out.suffix[1:].lower(), settings.dpi)
     except NothingToDrawError as reason:
         raise InputError(f"{settings.run}: cannot draw {settings.figure}. {reason}") from None
-    with atomic_path(settings.out) as partial:
+    private = settings.figure == "genotype"
+    with atomic_path(settings.out, private, settings.overwrite) as partial:
         partial.write_bytes(content)
-    return f"Wrote {settings.out}"
+    return Result(f"Wrote {settings.out}", settings.out)
 
 
 def _of_signal(results: RunResults, settings: Plot) -> Callable[[], Figure]:

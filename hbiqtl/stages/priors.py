@@ -12,27 +12,22 @@ from hbiqtl.inputs.genotypes import inspect_genotypes
 from hbiqtl.inputs.limits import MAX_CELL_TYPES, require_within
 from hbiqtl.priors import from_donors, from_summary
 from hbiqtl.priors.folder import DATA, PriorsData, is_intact
-from hbiqtl.result import text_table
+from hbiqtl.result import Result, text_table
 from hbiqtl.settings.priors import Priors
 from hbiqtl.store.folder import Folder
 
 log = logging.getLogger(__name__)
 
 
-def run(settings: Priors) -> str:
+def run(settings: Priors) -> Result:
     folder = Folder(settings.out)
     folder.require_folder()
-    if not settings.overwrite and folder.record("priors"):
-        if not folder.is_current("priors", settings):
-            raise InputError(
-                f"{settings.out}: holds priors from other inputs or settings. Add --overwrite to "
-                "replace them, or choose another folder."
-            )
-        if is_intact(folder):
-            log.info("%s is up to date", settings.out)
-            return _summary(settings, folder.require("priors")["notes"])
-    _build(settings, folder)
-    return _summary(settings, folder.require("priors")["notes"])
+    if not settings.overwrite and folder.is_current("priors", settings) and is_intact(folder):
+        log.info("%s is up to date", settings.out)
+    else:
+        _build(settings, folder)
+    notes = folder.require("priors")["notes"]
+    return Result(_summary(settings, notes), settings.out, notes)
 
 
 def _build(settings: Priors, folder: Folder) -> None:
@@ -56,6 +51,7 @@ def _build(settings: Priors, folder: Folder) -> None:
                 draft.notes = from_donors.build(settings, files, data, Path(scratch))
             elif settings.summary is not None:
                 draft.notes = from_summary.build(settings, settings.summary, data, Path(scratch))
+        draft.private = bool(draft.notes["donors"])
         draft.notes["adjust"] = settings.adjust
         draft.notes["sizes"] = data.sizes()
 

@@ -12,10 +12,12 @@ from hbiqtl.inputs.matrix import open_matrix
 from hbiqtl.inputs.probes import base_ids
 from hbiqtl.models.cohort.deconvolution import MIN_SEPARATION, Mixtures, project, singular_values
 from hbiqtl.parallel.tasks import worker_count
-from hbiqtl.result import text_table
+from hbiqtl.result import Result, text_table
 from hbiqtl.settings.common import Resources
-from hbiqtl.settings.markers import Proportions
-from hbiqtl.store.markers import fit_errors_path, require_replaceable, write_proportions
+from hbiqtl.settings.markers import EstimateProportions
+from hbiqtl.store.atomic import atomic_path
+from hbiqtl.store.outputs import require_free
+from hbiqtl.store.tsv import write_tsv
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +27,10 @@ POOR_FIT = 0.1
 """An RMSE above this, in beta units, suggests another tissue or a failed array."""
 
 
-def run(settings: Proportions) -> str:
-    require_replaceable(settings.out, [settings.methylation, settings.reference])
+def run(settings: EstimateProportions) -> Result:
+    out, read = settings.out, [settings.methylation, settings.reference]
+    require_free(out, None, {}, settings.overwrite, read)
+    require_free(_fit_errors_path(out), None, {}, settings.overwrite, read)
     ids, cell_types, profiles = _read_reference(settings.reference)
     matrix = open_matrix(settings.methylation)
     threads = worker_count(Resources(jobs=settings.jobs))
@@ -49,9 +53,7 @@ def run(settings: Proportions) -> str:
         )
     if shared.sum() < len(ids) / 2:
         log.warning("%s: has only %s.", matrix.path, overlap)
-    status = _status(mixtures, matrix.samples)
-    errors = (mixtures.n_probes, mixtures.rmse, mixtures.r_squared, status)
-    write_proportions(settings.out, matrix.samples, cell_types, mixtures.proportions, errors)
+    _write(settings, matrix.samples, cell_types, mixtures)
     shares = mixtures.proportions[done]
     columns = (
         shares.mean(axis=0).round(3),
@@ -61,11 +63,38 @@ def run(settings: Proportions) -> str:
     table = text_table(
         ["cell type", "mean", "least", "most"], zip(cell_types, *columns, strict=True)
     )
-    return (
+    summary = (
         f"{done.sum():,} of {len(done):,} samples, from {overlap}\n{table}\n"
         f"Median fit error {np.median(mixtures.rmse[done]):.3f}. "
-        f"Wrote {settings.out} and {fit_errors_path(settings.out)}"
+        f"Wrote {out} and {_fit_errors_path(out)}"
     )
+    means = dict(zip(cell_types, shares.mean(axis=0).tolist(), strict=True))
+    return Result(summary, out, {"samples": int(done.sum()), "mean_proportions": means})
+
+
+def _fit_errors_path(out: Path) -> Path:
+    return out.with_name(f"{out.stem}.fit.tsv")
+
+
+def _write(
+    settings: EstimateProportions, samples: list[str], cell_types: list[str], mixtures: Mixtures
+) -> None:
+    """Samples without an estimate appear only among the fit errors."""
+    estimates = pa.table([samples, *mixtures.proportions.round(10).T], ["sample", *cell_types])
+    errors = {
+        "sample": samples,
+        "n_probes": mixtures.n_probes,
+        "rmse": mixtures.rmse.round(10),
+        "r_squared": mixtures.r_squared.round(10),
+        "status": _status(mixtures, samples),
+    }
+    out, replace = settings.out, settings.overwrite
+    with (
+        atomic_path(out, private=True, replace=replace) as table,
+        atomic_path(_fit_errors_path(out), private=True, replace=replace) as beside,
+    ):
+        write_tsv(table, estimates.filter(~np.isnan(mixtures.rmse)), exact=True)
+        write_tsv(beside, pa.table(errors))
 
 
 def _read_reference(path: Path) -> tuple[pa.Array, list[str], np.ndarray]:

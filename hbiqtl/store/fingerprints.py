@@ -26,7 +26,7 @@ def fingerprint(path: Path, known: Iterable[Fingerprint] = ()) -> Fingerprint:
     path = path.absolute()
     if path.is_dir():
         records = sorted([*path.glob("[!.]*.json"), *path.glob("stages/[!.]*.json")])
-        digest = digest_of([_identity(read_json(record)) for record in records])
+        digest = digest_of([_identity(read_json(r)) for r in records if r.name != "report.json"])
         return {"path": str(path), "stat": [], "digest": digest}
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: inputs are read more than once, so give a file, not a pipe.")

@@ -6,7 +6,7 @@ a stage removes every stage computed from it, so no result outlives its source.
 
 import os
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,12 +16,16 @@ from typing import Any
 
 from hbiqtl import __version__
 from hbiqtl.errors import InputError
+from hbiqtl.result import Result
 from hbiqtl.settings.base import Settings
 from hbiqtl.store.atomic import PARTIAL_PREFIX, read_json, write_json, writing_to
-from hbiqtl.store.fingerprints import Fingerprint, digest_of, digests, fingerprint, fingerprint_all
+from hbiqtl.store.fingerprints import Fingerprint, digest_of
 from hbiqtl.store.locks import exclusive
+from hbiqtl.store.origins import Origin, differences, is_of_this_version, is_same, origin_of
 
 FORMAT_VERSION = 1
+VIEW = "report"
+"""It shows the other stages and holds nothing of its own, so it may always be replaced."""
 
 
 def provenance() -> dict[str, Any]:
@@ -48,37 +52,31 @@ def _is_ours(record: Any) -> bool:
     return isinstance(record, dict) and isinstance(record.get("format_version"), int)
 
 
-def _is_unchanged(listed: Fingerprint, moves: set[tuple[Path, Path]]) -> bool:
-    """A file that a sheet listed is known from the record only, and may have moved with it."""
-    places = {Path(listed["path"])} | {
-        Path(os.path.normpath(new / os.path.relpath(listed["path"], old)))
-        for old, new in moves
-        if old != new
-    }
-    found = {fingerprint(place, [listed])["digest"] for place in places if place.exists()}
-    return found == {listed["digest"]}
+def _writes(record: dict[str, Any]) -> list[Origin]:
+    """The origin of each write whose rows a stage holds, oldest first."""
+    keys = ("id", "versions", "settings", "result_settings", "inputs")
+    return [*record.get("extends", []), {key: record[key] for key in keys}]
 
 
-def _is_same(write: dict[str, Any], settings: Settings) -> bool:
-    if write["result_settings"] != settings.result_settings():
-        return False
-    recorded = dict(write["inputs"])
-    listed = recorded.pop("listed", [])
-    inputs = fingerprint_all(settings.input_files(), recorded)
-    if digests(inputs) != digests(recorded):
-        return False
-    moves = {
-        (Path(old["path"]).parent, Path(new["path"]).parent)
-        for name in inputs
-        for old, new in zip(recorded[name], inputs[name], strict=True)
-    }
-    return all(_is_unchanged(one, moves) for one in listed)
+def _extension(
+    earlier: dict[str, Any], record: dict[str, Any], settings: Settings
+) -> dict[str, Any]:
+    """What a record says of the writes before it. To repeat one of them changes no `id`."""
+    writes = _writes(earlier)
+    same = [
+        write
+        for write in writes
+        if is_of_this_version(write) and not differences(write, settings, record["inputs"])
+    ]
+    identity = earlier["id"] if same else digest_of([earlier["id"], record["id"]])
+    return {"id": identity, "extends": writes[:-1] if writes[-1] in same else writes}
 
 
-def _writes(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """The settings and inputs of each write whose rows a stage holds, oldest first."""
-    last = {key: record[key] for key in ("settings", "result_settings", "inputs")}
-    return [*record.get("extends", []), last]
+class OlderResultKept(Exception):
+    """Ends a command well: what it would compute is there, from another version of hbiqtl."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
 
 
 @dataclass
@@ -98,11 +96,17 @@ class Draft:
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    _first_seen: dict[str, str] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """Each stage's `id` when this job began to read it, which may be long before it writes."""
 
     def record(self, stage: str) -> dict[str, Any] | None:
         """A finished stage's record (`settings`, `inputs`, `notes`, `files`), or None."""
         path = self._record_path(stage)
-        return read_record(path) if path.exists() else None
+        if not path.exists():
+            return None
+        record = read_record(path)
+        self._first_seen.setdefault(stage, record["id"])
+        return record
 
     def require(self, stage: str) -> dict[str, Any]:
         record = self.record(stage)
@@ -123,14 +127,61 @@ class Folder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path}: is a file, but the results need a folder.")
 
-    def is_current(self, stage: str, settings: Settings) -> bool:
+    def turn(self, stage: str) -> AbstractContextManager[None]:
+        """Held by the one job that is writing a stage."""
+        return self._exclusive(f".{stage}.lock", f"finish `{stage}` in {self.path}")
+
+    def sources(self) -> dict[str, str]:
+        """The `id` of each stage that a report, a plot or an export might show."""
+        return {stage: one for stage, one in self.identities().items() if stage != VIEW}
+
+    def holds(self, stage: str, identity: str) -> bool:
+        """Whether a stage still has all that it had when this was its `id`."""
+        record = self.record(stage)
+        return record is not None and any(write["id"] == identity for write in _writes(record))
+
+    def dependents(self, stage: str) -> list[str]:
+        """The results that would go with a stage's, apart from the report."""
+        found = {other for other in self.sources() if stage in self._claim(other)["after"]}
+        return sorted(found.union(*map(self.dependents, found)))
+
+    def is_current(self, stage: str, settings: Settings, any_version: bool = False) -> bool:
         """Whether the stage's files are here, from these settings and unchanged inputs."""
         record = self.record(stage)
-        if record is None or record["versions"]["hbiqtl"] != __version__:
+        if record is None or not all((self.path / name).exists() for name in record["files"]):
             return False
-        if not all((self.path / name).exists() for name in record["files"]):
+        if stage == VIEW and record["after"] != self.sources():
             return False
-        return any(_is_same(write, settings) for write in _writes(record))
+        writes = [one for one in _writes(record) if any_version or is_of_this_version(one)]
+        return any(is_same(write, settings) for write in writes)
+
+    def require_replaceable(
+        self, stage: str, settings: Settings, inputs: dict[str, list[Fingerprint]] | None = None
+    ) -> None:
+        """The one rule: nothing that a user computed is deleted without --overwrite.
+
+        inputs: all of them, if they are known; see `differences`.
+        """
+        record = self.record(stage)
+        if record is None or stage == VIEW or getattr(settings, "overwrite", False):
+            return
+        later = ", ".join(f"`{name}`" for name in self.dependents(stage))
+        also = f", which deletes the results of {later} too" if later else ""
+        changes = differences(record, settings, inputs)
+        if not changes and record.get("extends"):
+            changes = ["they include rows from earlier commands"]
+        if changes:
+            raise InputError(
+                f"{self.path} holds other results of `{stage}`: {'; '.join(changes)}. Use "
+                f"another folder, or replace them with --overwrite{also}."
+            )
+        if later and not is_of_this_version(record):
+            summary = (
+                f"Kept the results of `{stage}` in {self.path}, which hbiqtl "
+                f"{record['versions']['hbiqtl']} computed with the same settings. --overwrite "
+                f"computes them anew{also}."
+            )
+            raise OlderResultKept(Result(summary, self.path, record["notes"]))
 
     @contextmanager
     def stage(
@@ -149,32 +200,27 @@ class Folder:
         extends: the new files hold all that the earlier ones did, so nothing is lost. Read the
         earlier ones inside the block, where no other job can be adding to them.
         """
-        sources = {name: self.require(name)["id"] for name in after}
-        files = settings.input_files() | ({"listed": list(listed)} if listed else {})
-        self._require_inputs_kept(stage, files)
-        inputs = fingerprint_all(files, known or (self.record(stage) or {}).get("inputs"))
+        for name in after:
+            self.require(name)
+        sources = {name: self._first_seen[name] for name in after}
+        self._require_inputs_kept(stage, [*settings.input_files().values(), listed])
+        origin = origin_of(
+            settings, sources, listed, known or (self.record(stage) or {}).get("inputs")
+        )
         with self._scratch(stage) as scratch:
+            if not extends:
+                self.require_replaceable(stage, settings, origin["inputs"])
             draft = Draft(scratch)
             yield draft
-            identity = digest_of(
-                [__version__, settings.result_settings(), digests(inputs), sources]
-            )
-            record = provenance() | {
-                "id": identity,
-                "settings": settings.to_json(),
-                "result_settings": settings.result_settings(),
-                "inputs": inputs,
-                "after": sources,
-                "files": sorted(path.name for path in scratch.iterdir()),
-                "notes": draft.notes,
-            }
-            if extends and (earlier := self.record(stage)):
-                others = [write for write in _writes(earlier) if not _is_same(write, settings)]
-                record["extends"] = others
-                repeated = len(others) < len(_writes(earlier))
-                record["id"] = earlier["id"] if repeated else digest_of([earlier["id"], identity])
+            files = sorted(path.name for path in scratch.iterdir())
+            record: dict[str, Any] = provenance() | origin | {"files": files, "notes": draft.notes}
             with self.lock():
+                if extends and (earlier := self.record(stage)):
+                    record |= _extension(earlier, record, settings)
+                else:
+                    self.require_replaceable(stage, settings, origin["inputs"])
                 self._publish(stage, record, draft)
+            self._first_seen[stage] = record["id"]
 
     def remove(self, stage: str) -> None:
         """Delete a stage's own files, and all that was computed from them."""
@@ -186,25 +232,25 @@ class Folder:
     def _scratch(self, stage: str) -> Iterator[Path]:
         """One job at a time writes a stage, so any earlier scratch folder is a killed job's."""
         prefix = f"{PARTIAL_PREFIX}{stage}."
-        with (
-            self._exclusive(f".{stage}.lock", f"finish `{stage}` in {self.path}"),
-            writing_to(self.path, self.path.absolute() / prefix),
-        ):
+        with self.turn(stage):
             for leftover in self.path.glob(prefix + "*"):
                 shutil.rmtree(leftover, ignore_errors=True)
-            with tempfile.TemporaryDirectory(
-                prefix=prefix, dir=self.path.absolute(), ignore_cleanup_errors=True
-            ) as scratch:
-                yield Path(scratch)
+            scratch = self.path.absolute() / f"{prefix}{uuid.uuid4().hex[:12]}"
+            try:
+                with writing_to(self.path, scratch):
+                    scratch.mkdir(mode=0o700)
+                    yield scratch
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
 
     def _exclusive(self, name: str, purpose: str) -> AbstractContextManager[None]:
         self.require_folder()
         (self.path / "stages").mkdir(parents=True, exist_ok=True)
         return exclusive(self.path / "stages" / name, purpose)
 
-    def _require_inputs_kept(self, stage: str, files: dict[str, list[Path]]) -> None:
+    def _require_inputs_kept(self, stage: str, files: list[Sequence[Path]]) -> None:
         replaced = [(self.path / name).resolve() for name in self._claim(stage)["files"]]
-        for path in (path for paths in files.values() for path in paths):
+        for path in (path for paths in files for path in paths):
             if any(map(path.resolve().is_relative_to, replaced)):
                 raise InputError(
                     f"{path}: is an input, but `hbiqtl {stage}` would replace it. Copy it "
@@ -213,7 +259,7 @@ class Folder:
 
     def _publish(self, stage: str, record: dict[str, Any], draft: Draft) -> None:
         for source, identity in record["after"].items():
-            if (self.record(source) or {}).get("id") != identity:
+            if not self.holds(source, identity):
                 raise InputError(f"{self.path}: `{source}` changed while `{stage}` ran. Rerun it.")
         earlier = self._claim(stage)
         for name in record["files"]:
@@ -225,6 +271,12 @@ class Folder:
         # The record is written before anything is removed, as a full disk would refuse it.
         pending = draft.path(".record")
         write_json(pending, record, draft.private)
+        if self._is_repeat(stage, record, draft):
+            # A job that is reading the earlier files never finds one missing.
+            for name in record["files"]:
+                draft.path(name).replace(self.path / name)
+            pending.replace(self._record_path(stage))
+            return
         if earlier["id"] != record["id"] and "extends" not in record:
             self._remove_dependents(stage)
         self._remove_files(stage)
@@ -232,6 +284,11 @@ class Folder:
         for name in record["files"]:
             draft.path(name).replace(self.path / name)
         self._claim_path(stage).replace(self._record_path(stage))
+
+    def _is_repeat(self, stage: str, record: dict[str, Any], draft: Draft) -> bool:
+        earlier = self.record(stage) or {}
+        same = all(earlier.get(key) == record[key] for key in ("id", "files"))
+        return same and all(draft.path(name).is_file() for name in record["files"])
 
     def _remove_dependents(self, stage: str) -> None:
         unfinished = (path.stem[1:] for path in self.path.glob("stages/.*.claim"))

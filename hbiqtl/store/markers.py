@@ -1,14 +1,8 @@
-"""The files of `select-models` and `proportions`. The docs pages describe every column."""
+"""The files of `select-models`. docs/markers.md describes every column."""
 
-import csv
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
-
-from hbiqtl.errors import InputError
-from hbiqtl.store.atomic import atomic_path
 
 STAGE = "select-models"
 COMMON = "common"
@@ -76,73 +70,3 @@ FEATURES = pa.schema(
     + _fields(_REAL, "share share_tested")
 )
 GENES = pa.schema(_fields(_TEXT, "group model gene") + _fields(_COUNT, "markers tested"))
-
-_FIT_COLUMNS = ("sample", "n_probes", "rmse", "r_squared", "status")
-
-
-def write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows([_cell(value) for value in row] for row in rows)
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, float):
-        return "NA" if np.isnan(value) else f"{value:.10g}"
-    return value
-
-
-def fit_errors_path(out: Path) -> Path:
-    return out.with_name(f"{out.stem}.fit.tsv")
-
-
-def write_proportions(
-    out: Path,
-    samples: Sequence[str],
-    cell_types: Sequence[str],
-    proportions: np.ndarray,
-    errors: Sequence[np.ndarray],
-) -> None:
-    """Samples without an estimate appear only among the fit errors."""
-    rows = zip(samples, proportions, strict=True)
-    with atomic_path(out) as table, atomic_path(fit_errors_path(out)) as beside:
-        estimated = ([name, *row] for name, row in rows if not np.isnan(row[0]))
-        write_tsv(table, ["sample", *cell_types], estimated)
-        write_tsv(beside, _FIT_COLUMNS, zip(samples, *errors, strict=True))
-
-
-def require_replaceable(out: Path, inputs: Sequence[Path]) -> None:
-    """An earlier result may be replaced. It is known by the fit errors beside it."""
-    if out.is_dir():
-        raise InputError(f"{out}: is a folder; --out names the table to write.")
-    if out.suffix.lower() in (".gz", ".parquet", ".csv", ".xlsx"):
-        raise InputError(f"{out}: the table is plain tab-separated text; name it .tsv or .txt.")
-    beside = fit_errors_path(out)
-    for path in (out, beside):
-        if path.exists() and (not path.is_file() or any(map(path.samefile, inputs))):
-            raise InputError(f"{path}: is an input, or no ordinary file. Choose another --out.")
-    errors, table = _rows(beside), _rows(out)
-    foreign = None
-    if errors and tuple(errors[0]) != _FIT_COLUMNS:
-        foreign = beside
-    elif table and [r[:1] for r in table] != [
-        r[:1] for r in errors if r[-1:] != ["too_few_probes"]
-    ]:
-        foreign = out
-    if foreign:
-        raise InputError(
-            f"{foreign}: exists, and `hbiqtl proportions` did not write it. "
-            "Move it, or choose another --out."
-        )
-
-
-def _rows(path: Path) -> list[list[str]]:
-    """Enough of a file to tell whether it is ours."""
-    if not path.exists():
-        return []
-    with path.open(encoding="utf-8", errors="replace") as file:
-        start = file.read(len("sample\t"))
-        if start != "sample\t":
-            return [[start]] if start else []
-        return [line.rstrip("\n").split("\t") for line in (start + file.readline(), *file)]

@@ -1,15 +1,79 @@
-"""Where a single file that the user names may be written."""
+"""A single file that the user names: where it may be written, and what it came from."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from hbiqtl.errors import InputError
+from hbiqtl.store.atomic import require_absent, write_json
+from hbiqtl.store.fingerprints import fingerprint
+from hbiqtl.store.folder import Folder, provenance, read_record
+from hbiqtl.store.origins import differences, is_of_this_version, origin_of
 from hbiqtl.store.run import TABLES, RunFolder, relocate
+
+
+class OutputFile:
+    """The `out` of a command. Its record is a hidden file beside it."""
+
+    def __init__(self, settings: Any) -> None:
+        self.settings, self.path = settings, settings.out
+        self._folder = Folder(settings.run) if hasattr(settings, "run") else None
+        self._sources = self._folder.sources() if self._folder else {}
+        # A name can be 255 bytes long at most.
+        self._record_path = self.path.parent / f".{self.path.name[-200:]}.hbiqtl.json"
+        self._record = read_record(self._record_path) if self._record_path.exists() else {}
+
+    def is_current(self, any_version: bool = False) -> bool:
+        if not self._is_as_written() or self._differences():
+            return False
+        shows_all = self._record.get("after", self._sources) == self._sources
+        return shows_all and (any_version or is_of_this_version(self._record))
+
+    @contextmanager
+    def writing(self) -> Iterator[Any]:
+        """Yield the settings to write with: a repeat may replace the file, as nothing is lost."""
+        settings, is_ours = self.settings, self._is_as_written()
+        if self._record and not settings.overwrite:
+            changes = self._differences()
+            if is_ours and changes:
+                raise InputError(
+                    f"{self.path} holds another result: {'; '.join(changes)}. Choose another "
+                    "--out, or replace it with --overwrite."
+                )
+            if not changes and (is_ours or not self.path.exists()):
+                settings = dataclasses.replace(settings, overwrite=True)
+        origin = origin_of(self.settings, self._sources, known=self._record.get("inputs"))
+        yield settings
+        for stage in self._changed(self._sources):
+            self.path.unlink()
+            raise InputError(f"{self.path}: `{stage}` changed while it was written. Rerun it.")
+        write_json(self._record_path, provenance() | origin | {"output": fingerprint(self.path)})
+
+    def _is_as_written(self) -> bool:
+        if not self._record or not self.path.is_file():
+            return False
+        written = self._record["output"]
+        return fingerprint(self.path, [written])["digest"] == written["digest"]
+
+    def _differences(self) -> list[str]:
+        record = self._record
+        if "after" not in record:  # hbiqtl 0.1.0 kept only the `id`.
+            version = record["versions"]["hbiqtl"]
+            now = origin_of(self.settings, self._sources, (), record["inputs"], version)
+            return [] if now["id"] == record["id"] else [f"hbiqtl {version} made it otherwise"]
+        changed = [f"`{stage}` has changed since" for stage in self._changed(record["after"])]
+        return differences(record, self.settings) + changed
+
+    def _changed(self, sources: dict[str, str]) -> list[str]:
+        folder = self._folder
+        return [s for s, one in sources.items() if not (folder and folder.holds(s, one))]
 
 
 def require_free(
     path: Path,
-    folder: RunFolder,
+    folder: RunFolder | None,
     moved: Mapping[str, Path],
     overwrite: bool,
     read: Iterable[Path] = (),
@@ -21,12 +85,12 @@ def require_free(
     # The new file is renamed into place, which would replace the link or the device itself.
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise InputError(f"{path}: is a folder, a link or a device. Choose another --out.")
-    for kept in (*read, *_depended_on(folder, dict(moved))):
+    for kept in (*read, *(_depended_on(folder, dict(moved)) if folder else ())):
         same = path.exists() and kept.exists() and kept.samefile(path)
         if same or path.resolve().is_relative_to(kept.resolve()):
             raise InputError(f"{path}: is among the inputs or the results. Choose another --out.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path}: exists. Choose another --out, or give --overwrite.")
+    if not overwrite:
+        require_absent(path)
 
 
 def _depended_on(folder: RunFolder, moved: dict[str, Path]) -> Iterator[Path]:

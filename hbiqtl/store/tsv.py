@@ -1,6 +1,7 @@
 """Tab-separated text that R, pandas and spreadsheets all read as it was meant."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +11,20 @@ _FORMULA = r"^\s*[=+\-@]."
 _NEEDS_QUOTES = r'["\t\r\n]'
 
 
-def header_line(names: Sequence[str]) -> bytes:
-    return "\t".join(_text(pa.array(names, pa.string())).to_pylist()).encode() + b"\n"
+def write_tsv(path: Path, table: pa.Table, exact: bool = False) -> None:
+    """exact: hbiqtl will match its names with those of other files, so none may be altered."""
+    path.write_bytes(header_line(table.column_names, exact) + body_lines(table, exact))
 
 
-def body_lines(table: pa.Table) -> bytes:
+def header_line(names: Sequence[str], exact: bool = False) -> bytes:
+    return "\t".join(_text(pa.array(names, pa.string()), exact).to_pylist()).encode() + b"\n"
+
+
+def body_lines(table: pa.Table, exact: bool = False) -> bytes:
     """Numbers in their shortest exact form, TRUE and FALSE, and NA for what is missing."""
     parts = []
     for batch in table.to_batches(max_chunksize=20_000):
-        *cells, last = (_cells(column).fill_null("NA") for column in batch.columns)
+        *cells, last = (_cells(column, exact).fill_null("NA") for column in batch.columns)
         lines = pc.binary_join_element_wise(
             *cells, pc.binary_join_element_wise(last, "", "\n"), "\t"
         )
@@ -28,7 +34,7 @@ def body_lines(table: pa.Table) -> bytes:
     return b"".join(parts)
 
 
-def _cells(column: pa.Array) -> pa.Array:
+def _cells(column: pa.Array, exact: bool) -> pa.Array:
     if pa.types.is_boolean(column.type):
         return pc.if_else(column, "TRUE", "FALSE")
     if pa.types.is_floating(column.type):
@@ -36,12 +42,13 @@ def _cells(column: pa.Array) -> pa.Array:
     if pa.types.is_integer(column.type):
         return column.cast(pa.string())
     words = column.cast(pa.string()).dictionary_encode()
-    return _text(words.dictionary).take(words.indices)
+    return _text(words.dictionary, exact).take(words.indices)
 
 
-def _text(words: pa.Array) -> pa.Array:
+def _text(words: pa.Array, exact: bool) -> pa.Array:
     """An apostrophe keeps a spreadsheet from running a cell as a formula."""
-    words = pc.replace_substring_regex(words, _FORMULA, r"'\0")
+    if not exact:
+        words = pc.replace_substring_regex(words, _FORMULA, r"'\0")
     awkward = pc.match_substring_regex(words, _NEEDS_QUOTES)
     if not pc.any(awkward).as_py():
         return words

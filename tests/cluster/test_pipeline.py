@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hbiqtl.pipeline.config import TABLES, read_steps
-from hbiqtl.settings.pipeline import STEPS
+from hbiqtl.pipeline.config import STEPS, TABLES, read_steps
 from hbiqtl.store.run import RunFolder
 from tests.support import hbiqtl, program, refusal
 
@@ -65,7 +64,8 @@ def test_only_what_a_change_touches_runs_again(config, scanned, tmp_path):
     study += "[call]\nfdr = 0.001\n"
     plan = hbiqtl("run", config(study), "--dry-run").split()[2:]
     assert " ".join(plan) == "fit current call to do export to do"
-    assert ran(config(study)) == ["call", "export"]
+    assert "--fdr was 0.05 and is now 0.001" in refusal("run", config(study))
+    assert ran(config(study), "--overwrite") == ["call", "export"]
     assert len((tmp_path / "one.tsv").read_text()) < len(before)
     assert ran(config(study + EXPORT.format("two.tsv"))) == ["export"]
     (tmp_path / "one.tsv").unlink()
@@ -197,5 +197,5 @@ def test_make_runs_the_named_steps_once_in_parallel_mode(config, tmp_path):
     printed = subprocess.check_output([*make, "call", "report", "fit", named], text=True)
     assert re.findall(r"^\[(\w+)\]$", printed, re.MULTILINE) == ["fit", "call", "report"]
     assert (tmp_path / "run/report.html").exists()
-    targets = re.search(r"STEPS := (.*?)\n\w", (ROOT / "Makefile").read_text(), re.DOTALL)[1]
-    assert targets.replace("\\", "").split() == STEPS[1:]
+    for step in STEPS:
+        assert f"--last {step}" in subprocess.check_output([*make, "-n", step, named], text=True)

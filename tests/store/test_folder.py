@@ -2,13 +2,14 @@ import errno
 import json
 import shutil
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
 from hbiqtl.errors import InputError
-from hbiqtl.settings.base import Settings, setting
+from hbiqtl.settings.base import setting
+from hbiqtl.settings.common import Overwriting
 from hbiqtl.store import cache as cache_module
 from hbiqtl.store.atomic import atomic_path
 from hbiqtl.store.cache import Cache
@@ -18,14 +19,14 @@ from tests.crashes import crash_states
 
 
 @dataclass(frozen=True, kw_only=True)
-class Toy(Settings):
+class Toy(Overwriting):
     level: int = setting(1, help="")
     source: Path | None = setting(None, reads=True, help="")
     jobs: int = setting(1, affects_results=False, help="")
 
 
-def write(folder, stage, settings=None, **more):
-    settings = settings or Toy()
+def write(folder, stage, settings=None, overwrite=True, **more):
+    settings = replace(settings or Toy(), overwrite=overwrite)
     with folder.stage(stage, settings, **more) as draft:
         for name in ("a", "b"):
             draft.path(f"{stage}.{name}").write_text(str(settings.level))
@@ -87,7 +88,7 @@ def test_after_any_kill_records_tell_the_truth_and_a_rerun_tidies_up(chain, tmp_
 
 def test_a_failed_stage_changes_nothing_and_a_full_disk_names_the_folder(chain):
     before = files(chain)
-    with pytest.raises(OSError) as caught, chain.stage("one", Toy(level=2)) as draft:
+    with pytest.raises(OSError) as caught, chain.stage("one", Toy(overwrite=True)) as draft:
         draft.path("one.a").write_text("2")
         raise OSError(errno.ENOSPC, "")
     assert caught.value.filename == str(chain.path)

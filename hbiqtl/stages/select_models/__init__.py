@@ -19,7 +19,7 @@ from hbiqtl.models.markers.effects import type_means
 from hbiqtl.models.markers.evidence import STATUSES
 from hbiqtl.models.markers.fit import GroupFit, Method, NothingTestedError, fit_group
 from hbiqtl.parallel.tasks import worker_count
-from hbiqtl.result import text_table
+from hbiqtl.result import Result, text_table
 from hbiqtl.settings.common import Resources
 from hbiqtl.settings.markers import SelectModels
 from hbiqtl.stages.select_models import summaries, tables
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 MAX_GROUPS = 10
 
 
-def run(settings: SelectModels) -> str:
+def run(settings: SelectModels) -> Result:
     threads = worker_count(Resources(jobs=settings.jobs))
     files, notes = _open(settings)
     lineage = _given_lineage(settings, files.cell_types)
@@ -58,8 +58,9 @@ def run(settings: SelectModels) -> str:
         results = Results(models, fits, sites)
         draft.path("lineage.nwk").write_text(lineage.to_newick() + "\n", encoding="utf-8")
         draft.notes |= notes | _notes(study, results, settings)
+        draft.private = any(notes["unused_samples"].values())
         _write(draft, study, results, independent, settings, pool, threads)
-    return _summary(results, draft.notes, settings.out)
+    return Result(_summary(results, draft.notes, settings.out), settings.out, draft.notes)
 
 
 def _open(settings: SelectModels) -> tuple[SortedFiles, dict[str, Any]]:

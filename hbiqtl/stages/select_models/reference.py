@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hbiqtl.models.cohort.deconvolution import MIN_SEPARATION, choose_panel, singular_values
 from hbiqtl.models.markers.effects import SEX_DIFFERENCE, type_means
 from hbiqtl.settings.markers import SelectModels
 from hbiqtl.stages.select_models.results import Results
 from hbiqtl.stages.select_models.study import Study
-from hbiqtl.store.markers import write_tsv
+from hbiqtl.store.tsv import write_tsv
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +45,8 @@ def write_reference(
     size = settings.reference_size or CPGS_PER_TYPE * len(cell_types)
     chosen = choose_panel(profiles, variance, size)
     profiles = profiles[chosen].clip(0, 1).round(6)
-    lines = zip(sites.ids.take(rows[chosen]).to_pylist(), *profiles.T, strict=True)
-    write_tsv(path, ["cpg_id", *cell_types], lines)
+    panel = pa.table([sites.ids.take(rows[chosen]), *profiles.T], ["cpg_id", *cell_types])
+    write_tsv(path, panel, exact=True)
     spread = singular_values(profiles)
     usable = bool(spread[0] >= MIN_SEPARATION)
     if not usable:

@@ -10,18 +10,16 @@ from typing import Any
 
 from pysam import BGZFile, tabix_index
 
-from hbiqtl.errors import InputError
 from hbiqtl.inputs.text import BGZF_END
 from hbiqtl.models.simulation.genome import Segment, lay_out
 from hbiqtl.parallel.tasks import run_tasks
-from hbiqtl.result import text_table
+from hbiqtl.result import Result, text_table
 from hbiqtl.settings.simulate import Simulate
 from hbiqtl.stages.simulate.cast import cast_of, sample_files
 from hbiqtl.stages.simulate.extras import extra_parts, gene_sets
 from hbiqtl.stages.simulate.segment import Drawn, Part, cohort_parts
 from hbiqtl.store.folder import Folder
 
-"""The empty block that ends a BGZF file. Only the last piece keeps it."""
 WORKER_BYTES = 400 * 2**20
 
 
@@ -34,15 +32,10 @@ class Task:
     folder: Path
 
 
-def run(settings: Simulate) -> str:
+def run(settings: Simulate) -> Result:
     folder = Folder(settings.out)
     folder.require_folder()
     if settings.overwrite or not folder.is_current("simulate", settings):
-        if folder.record("simulate") and not settings.overwrite:
-            raise InputError(
-                f"{settings.out}: holds another simulation. Add --overwrite to replace its "
-                "files, or choose another folder."
-            )
         with folder.stage("simulate", settings) as draft:
             _write(settings, draft.scratch)
     with (settings.out / "truth.tsv").open("rb") as truth:
@@ -56,10 +49,11 @@ def run(settings: Simulate) -> str:
         ("Sorted-cell donors", settings.sorted_donors),
     ]
     sorted_types = ", ".join(cast_of(settings).sorted_samples()) or "none"
-    return (
+    summary = (
         f"{text_table(['Simulated', 'Count'], rows)}\n"
         f"Sorted types: {sorted_types}. The files are in {settings.out}."
     )
+    return Result(summary, settings.out, {"meqtls": meqtls})
 
 
 def _write(settings: Simulate, folder: Path) -> None:

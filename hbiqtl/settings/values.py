@@ -1,6 +1,8 @@
-"""A TOML value as the type that its setting has."""
+"""A value from TOML or from Python, as the type that its setting has."""
 
 import os
+from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +18,19 @@ WANTED = {
 }
 
 
-def typed_value(spec: Spec, value: Any, base: Path) -> Any:
+def typed_value(spec: Spec, value: Any, base: Path = Path()) -> Any:
     """base: the folder that relative paths start from."""
     if spec.form == "named":
-        if not isinstance(value, dict) or "" in value:
-            raise InputError(f"{spec.name} takes a table, as in {spec.name} = {{ NAME = ... }}.")
-        return {name: _item(spec, item, base) for name, item in value.items()}
+        if not isinstance(value, Mapping) or "" in value:
+            raise InputError(f"{spec.name} takes a table or dict of names, each with its value.")
+        return {str(name): _item(spec, item, base) for name, item in value.items()}
     if spec.form == "many":
-        items = value if isinstance(value, list) else [value]
+        several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+        items = [_item(spec, item, base) for item in (value if several else [value])]
         if spec.required and not items:
             raise InputError(f"{spec.name} is an empty list.")
-        return tuple(_item(spec, item, base) for item in items)
+        # A set's order changes from one process to the next, and would look like other settings.
+        return tuple(sorted(items) if isinstance(value, Set) else items)
     return _item(spec, value, base)
 
 
@@ -39,13 +43,18 @@ def _path(text: str, base: Path) -> Path:
 
 
 def _item(spec: Spec, item: Any, base: Path) -> Any:
+    if isinstance(item, os.PathLike):
+        item = os.fspath(item)
+    elif hasattr(item, "tolist"):  # NumPy's numbers, flags and text.
+        item = item.tolist()
     kind, is_number = spec.item_type, type(item) in (int, float)
     if kind is Path and isinstance(item, str) and item and "\0" not in item:
         return _path(item, base)
     if type(item) is kind:
         return item
     # Some text settings are often numbers: keep = 1e-4, region = 22.
-    if is_number and (kind in (float, str) or (kind is int and float(item).is_integer())):
-        return kind(item)
+    if is_number and (kind in (float, str) or (kind is int and item.is_integer())):
+        with suppress(OverflowError):
+            return kind(item)
     shown = {dict: "a table", list: "a list", bool: str(item).lower()}.get(type(item), repr(item))
     raise InputError(f"{spec.name} is {shown}; it takes {WANTED[kind]}.")

@@ -1,0 +1,58 @@
+"""A folder of results, opened for reading."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from hbiqtl.errors import InputError, as_input_errors, examples, shown, suggestion
+from hbiqtl.scan.completion import require_complete
+from hbiqtl.store import markers
+from hbiqtl.store.run import TABLES, RunFolder
+from hbiqtl.store.tables import read_parquet
+
+
+class ResultFolder:
+    """A run folder or a marker folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self._folder = RunFolder(self.path)
+        if self._folder.stored_scan() is not None:
+            require_complete(self._folder)
+            self.cell_types: list[str] = self._folder.cell_types
+        elif record := self._folder.record(markers.STAGE):
+            self.cell_types = record["notes"]["cell_types"]
+        else:
+            raise InputError(f"{path}: is not a folder from `fit` or `select-models`.")
+
+    @property
+    def tables(self) -> list[str]:
+        """The names that `table` takes."""
+        return sorted(self._files())
+
+    def table(self, name: str, columns: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """A table by its name, such as "meqtls": all of it, or only some columns."""
+        with as_input_errors():
+            files = self._files().get(name.removesuffix(".parquet"))
+            if files is None:
+                hint = suggestion(name, self.tables) or f" It has {examples(self.tables, 30)}."
+                raise InputError(f"{self.path}: has no table {shown(name)}.{hint}")
+            wanted = [columns] if isinstance(columns, str) else columns
+            table = pa.concat_tables(read_parquet(path, wanted) for path in files)
+        for column in set(wanted or ()) - set(table.column_names):
+            raise InputError(f"The table {shown(name)} has no column {shown(column)}.")
+        return table.to_pandas()
+
+    def __repr__(self) -> str:
+        return (
+            f"Results in {self.path}\nCell types: {', '.join(self.cell_types)}\n"
+            f"Tables: {', '.join(self.tables)}"
+        )
+
+    def _files(self) -> dict[str, list[Path]]:
+        single = [*self.path.glob("[!.]*.parquet"), *self.path.glob("qc/[!.]*.parquet")]
+        files = {path.relative_to(self.path).with_suffix("").as_posix(): [path] for path in single}
+        files |= {name: sorted((self.path / name).glob("[!.]*.parquet")) for name in TABLES}
+        return {name: paths for name, paths in files.items() if paths}

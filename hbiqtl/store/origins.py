@@ -1,0 +1,102 @@
+"""What a result came from, and how that differs from what is asked for now."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hbiqtl import __version__
+from hbiqtl.settings.base import Settings
+from hbiqtl.store.fingerprints import Fingerprint, digest_of, digests, fingerprint, fingerprint_all
+
+Origin = dict[str, Any]
+"""The part of a record that `origin_of` gives."""
+LISTED = "listed"
+"""The inputs that no setting names, such as the files of a sheet."""
+
+
+def origin_of(
+    settings: Settings,
+    sources: dict[str, str],
+    listed: Sequence[Path] = (),
+    known: dict[str, list[Fingerprint]] | None = None,
+    version: str | None = None,
+) -> Origin:
+    """sources: the `id` of each stage that is read. known: fingerprints that are taken already."""
+    files = settings.input_files() | ({LISTED: list(listed)} if listed else {})
+    inputs, chosen = fingerprint_all(files, known), settings.result_settings()
+    return {
+        "id": digest_of([version or __version__, chosen, digests(inputs), sources]),
+        "settings": settings.to_json(),
+        "result_settings": chosen,
+        "inputs": inputs,
+        "after": sources,
+    }
+
+
+def differences(
+    origin: Origin, settings: Settings, inputs: dict[str, list[Fingerprint]] | None = None
+) -> list[str]:
+    """In words, by option. Without `inputs`, only the files that the settings name are compared."""
+    # An option that is newer than the result counts as having had its default.
+    before = settings.result_settings(defaults=True) | origin["result_settings"]
+    found = [
+        f"{_option(name)} was {_shown(before[name])} and is now {_shown(now)}"
+        for name, now in settings.result_settings().items()
+        if before[name] != now
+    ]
+    recorded = dict(origin["inputs"])
+    if inputs is None:
+        recorded.pop(LISTED, None)
+        inputs = fingerprint_all(settings.input_files(), recorded)
+    old, new = digests(recorded), digests(inputs)
+    return found + [
+        f"{_option(name)} {_input_change(recorded.get(name, []), inputs.get(name, []))}"
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name)
+    ]
+
+
+def is_same(origin: Origin, settings: Settings) -> bool:
+    """Listed files are known from the record only, and may have moved with their sheet.
+
+    So both places must agree. Where they do not, the stage runs, and looks at the right one.
+    """
+    if differences(origin, settings):
+        return False
+    moves = {
+        (Path(old["path"]).parent, new.absolute().parent)
+        for name, paths in settings.input_files().items()
+        for old, new in zip(origin["inputs"][name], paths, strict=True)
+    }
+    return all(_is_unchanged(one, moves) for one in origin["inputs"].get(LISTED, []))
+
+
+def is_of_this_version(record: dict[str, Any]) -> bool:
+    return record["versions"]["hbiqtl"] == __version__
+
+
+def _is_unchanged(listed: Fingerprint, moves: set[tuple[Path, Path]]) -> bool:
+    places = {Path(listed["path"])} | {
+        Path(os.path.normpath(new / os.path.relpath(listed["path"], old)))
+        for old, new in moves
+        if old != new
+    }
+    found = {fingerprint(place, [listed])["digest"] for place in places if place.exists()}
+    return found == {listed["digest"]}
+
+
+def _input_change(before: list[Fingerprint], now: list[Fingerprint]) -> str:
+    if not before or not now:
+        return "was not given" if now else "is not given now"
+    known = {one["digest"] for one in before}
+    new = [one["path"] for one in now if one["digest"] not in known]
+    return f"({new[0]}) differs" if new else "lists fewer files, or in another order"
+
+
+def _option(name: str) -> str:
+    return "a listed file" if name == LISTED else "--" + name.replace("_", "-")
+
+
+def _shown(value: Any) -> str:
+    return "not given" if value in (None, [], {}) else str(value)
