@@ -77,5 +77,7 @@ class Step(NamedTuple):
                 values |= {name: own[name] for name in (*SHARED_KEYS, "overwrite") if name in own}
                 step = Step(stage.name, stage.settings.from_json(values))
                 if not step.is_current(any_version=True):
+                    if check_inputs := getattr(self.stage.module, "check_inputs", None):
+                        check_inputs(self.settings)
                     log.info("`%s` needs `%s`, which runs first", self.command, stage.name)
                     step.run()

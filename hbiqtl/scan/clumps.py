@@ -1,6 +1,5 @@
-"""Making a run's clumps, for `clump` and for `coloc` when it finds none."""
+"""Making a run's clumps."""
 
-import dataclasses
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -12,18 +11,9 @@ import pyarrow as pa
 from hbiqtl.models.downstream.clump import clump, unit_dosages
 from hbiqtl.scan.calls import Calls, strength
 from hbiqtl.scan.finished import ChunkRows, FinishedRun, shares
-from hbiqtl.settings.downstream import Clump, Coloc
+from hbiqtl.settings.downstream import Clump
 from hbiqtl.store.downstream import CLUMP_MEMBERS, CLUMPS
 from hbiqtl.store.tables import RowWriter, columns_of, read_arrow, table_of, write_arrow
-
-
-def clumps_to_make(visit: FinishedRun, settings: Coloc) -> Clump | None:
-    """None if there are clumps of the same calls. Otherwise the last rules that the user chose."""
-    record = visit.run.record("clump")
-    earlier = record["result_settings"] if record else {}
-    shared = {one.name for one in dataclasses.fields(Clump)} & vars(settings).keys()
-    wanted = Clump(**earlier | {name: getattr(settings, name) for name in shared})
-    return None if visit.run.is_current("clump", wanted) else wanted
 
 
 def make_clumps(visit: FinishedRun, settings: Clump) -> dict[str, Any]:

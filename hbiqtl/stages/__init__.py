@@ -1,7 +1,8 @@
 """The table of stages. The command line, `hbiqtl run`, the Makefile and the API follow from it.
 
 A stage is a module here whose `run(settings)` returns a `Result`. It is imported only to be run,
-so that `--help` and `import hbiqtl` are instant.
+so that `--help` and `import hbiqtl` are instant. If it has `check_inputs(settings)`, that is
+called before another stage is run for it.
 """
 
 import importlib

@@ -78,7 +78,7 @@ def test_unusable_inputs_are_refused(tmp_path, bulk, panel, message):
 
 
 def test_no_input_or_other_file_is_overwritten(tmp_path):
-    assert "is an input" in refusal(*arguments(tmp_path, out="bulk.tsv"))
+    assert "among the inputs" in refusal(*arguments(tmp_path, out="bulk.tsv"))
     for name in ("cells.tsv", "cells.fit.tsv"):
         (tmp_path / name).write_text(counted := "sample\tB\ns2\t0.5\n")
         assert f"{name}: exists" in refusal(*arguments(tmp_path))

@@ -14,7 +14,6 @@ from hbiqtl.inputs.traits import read_traits
 from hbiqtl.models.downstream.enrichment import cell_type_enrichment
 from hbiqtl.result import text_table
 from hbiqtl.scan.calls import Calls
-from hbiqtl.scan.clumps import clumps_to_make, make_clumps
 from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.downstream import Coloc
 from hbiqtl.stages.coloc.regions import cached_regions
@@ -28,18 +27,19 @@ MIN_COLOCALIZED = 10
 """A trait with fewer takes no part in the cell-type enrichment."""
 
 
+def check_inputs(settings: Coloc) -> None:
+    """New clumps delete the earlier colocalizations, which a bad file must not cost."""
+    visit = FinishedRun.of(settings.run, settings)
+    for trait in read_traits(settings):
+        (read_trait if visit.run.record("coloc") else check_start)(trait, visit.variants)
+
+
 def run(settings: Coloc) -> str:
     visit = FinishedRun.of(settings.run, settings)
     folder, left_out = visit.run, _left_out(settings, Calls(visit.run, settings.calls).categories)
     traits = [Trait.from_json(trait.to_json()) for trait in read_traits(settings)]
     for trait in traits:
         check_start(trait, visit.variants)
-    if clumping := clumps_to_make(visit, settings):
-        # New clumps delete the earlier colocalizations, which a bad file must not cost.
-        for trait in traits if folder.record("coloc") else ():
-            read_trait(trait, visit.variants)
-        log.info("Clumping the %s calls first", settings.calls)
-        make_clumps(visit, clumping)
     regions, clumps = cached_regions(visit, settings), folder.require("clump")["notes"]["clumps"]
     listed = [path for trait in traits if trait.name not in settings.gwas for path in trait.files]
     with folder.stage("coloc", settings, after=["clump"], listed=listed) as draft:

@@ -47,7 +47,7 @@ def test_workers_give_the_same_clumps(run):
 
 
 def test_every_command_copes_with_no_calls(study, run):
-    hbiqtl("call", run, "--fdr=0", "--jobs=1")
+    hbiqtl("call", run, "--fdr=0", "--jobs=1", "--overwrite")
     data = study.folder
     hbiqtl("coloc", run, "--gwas", f"t={data / 'gwas.tsv.gz'}")
     hbiqtl("replicate", run, "--against", data / "replication.tsv")

@@ -18,7 +18,9 @@ def gwas(study):
 
 def coloc(run, table, *options):
     table.to_csv(run.parent / "trait.tsv", sep="\t", index=False)
-    hbiqtl("coloc", run, "--gwas", f"t={run.parent / 'trait.tsv'}", "--jobs=1", *options)
+    hbiqtl(
+        "coloc", run, "--gwas", f"t={run.parent / 'trait.tsv'}", "--jobs=1", "--overwrite", *options
+    )
     return pd.read_parquet(run / "coloc.parquet")
 
 

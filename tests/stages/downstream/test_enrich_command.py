@@ -135,7 +135,7 @@ def test_marker_panels(marker_inputs):
     )
     assert found.leads_expected.tolist() == pytest.approx([3] * 3)
     for genes in ("manifest.csv", "genes_only.csv"):
-        hbiqtl("enrich", out, sets, "--genes", data / genes)
+        hbiqtl("enrich", out, sets, "--genes", data / genes, "--overwrite")
         found = table(out, "gene_sets").query("model == 'A' and group == 'common'")
         assert found.set_hits.tolist() == [20, 0] and found.significant.tolist() == [True, False]
         assert found.leads_expected.tolist() == pytest.approx([20 * 0.075, 80 * 0.075])
