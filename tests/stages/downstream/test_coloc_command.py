@@ -98,7 +98,7 @@ def test_clumps_are_kept_if_they_fit_and_remade_if_not(run, gwas):
         "max_distance": None,
     }
     assert found.variant_id.equals(pd.read_parquet(run / "clumps.parquet").variant_id)
-    hbiqtl("clump", run, "--jobs=1")
+    hbiqtl("clump", run, "--jobs=1", "--overwrite")
     assert not (run / "coloc.parquet").exists()
 
 
