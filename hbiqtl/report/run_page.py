@@ -21,7 +21,6 @@ from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.figures.signals import RawInputs, Signal, featured, find_signals
 from hbiqtl.report.page import Picture, fill, picture
 from hbiqtl.settings.report import FLANK, Report
-from hbiqtl.settings.scan import Scan
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +54,6 @@ def run_page(results: RunResults, settings: Report) -> str:
         for signal, reason in zip(signals, reasons.values(), strict=True)
         if has_inputs or signal.stored is not None
     ]
-    options = Scan.from_json(results.scan["settings"])
     return fill(
         "run.html",
         results,
@@ -70,7 +68,6 @@ def run_page(results: RunResults, settings: Report) -> str:
         input_notes=[_without_folders(note, results) for note in results.scan["notes"]],
         files=[row | {"file": Path(row["file"]).name} for row in results.scan["sample_overlap"]],
         samples_dropped=list(results.scan["samples_dropped"].items()),
-        keeps_published=options.keep == "published" or options.keep_p() == 1,
         CALL_LFSR=CALL_LFSR,
         M_VALUE_PRIOR_SD=M_VALUE_PRIOR_SD,
         Z_95=Z_95,

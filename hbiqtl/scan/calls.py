@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from hbiqtl.models.attribution.mixture import CALL_LFSR
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.finished import ChunkRows
+from hbiqtl.settings.scan import Scan
 from hbiqtl.store.downstream import BULK, row_groups
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import PAIR_IDENTITY, per_type
@@ -44,6 +45,13 @@ class Calls:
     def tables(self) -> list[str]:
         return ["meqtls" if self.rule == "calibrated" else "meqtls_published", "meqtls_bulk"]
 
+    @property
+    def caveat(self) -> str:
+        """To end a summary with; empty if there is none."""
+        if self.rule != "published" or covers_published(self.run):
+            return ""
+        return "\n\nThese published calls cover the kept pairs only; see `fit --keep published`."
+
     def stream(self) -> Iterator[pa.Table]:
         """All of them, in pieces."""
         for table in self.tables:
@@ -77,6 +85,12 @@ class Calls:
         with np.errstate(divide="ignore", invalid="ignore"):
             added = {"category": category.astype(np.int64), "beta": beta, "z": unshrunk / se}
         return pa.table({name: pairs[name] for name in IDENTITY} | added)
+
+
+def covers_published(run: RunFolder) -> bool:
+    """Whether `fit` kept every pair that could pass the published threshold."""
+    settings = Scan.from_json(run.scan["settings"])
+    return settings.keep == "published" or settings.keep_p() == 1
 
 
 def strength(calls: pa.Table) -> np.ndarray:

@@ -32,7 +32,8 @@ def calls(results: RunResults) -> Figure:
     axes.set_xlim(0, 1.16 * max(*ours, *theirs, 1))
     axes.set_xlabel("CpGs with a call in the cell type")
     style.count_axis(axes.xaxis)
-    name = "Calibrated calls" if results.published else "HBI's published rule"
+    rule = "HBI's published rule" + ("" if results.covers_published else ", on kept pairs")
+    name = "Calibrated calls" if results.published else rule
     style.legend_below(figure, [style.key(name, marker="", linestyle="-", linewidth=3.5)])
     return figure
 

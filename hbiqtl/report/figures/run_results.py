@@ -14,7 +14,7 @@ from hbiqtl.models.attribution.mixture import CALL_LFSR, lineage_patterns
 from hbiqtl.models.lineage import Lineage
 from hbiqtl.report.figures.reading import flagged_rows, rows_of_cpgs, rows_where
 from hbiqtl.report.figures.results import Results
-from hbiqtl.scan.calls import IDENTITY
+from hbiqtl.scan.calls import IDENTITY, covers_published
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.store.downstream import row_groups
 from hbiqtl.store.run import RunFolder
@@ -32,7 +32,7 @@ class RunResults(Results):
         self.run, self.scan, self.calls = run, run.scan, calls
         self.call = run.require("call")
         self.notes = self.call["notes"]
-        self.published = calls == "published"
+        self.published, self.covers_published = calls == "published", covers_published(run)
         lineage = Lineage.from_newick(self.notes["lineage"])
         super().__init__(run, lineage, ("clump", "coloc", "enrich", "replicate"))
         self.unit = "phenotype unit" if self.scan["scale"] == "as-is" else "M-value"
