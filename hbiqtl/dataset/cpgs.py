@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.dataset.methylation import Survey
+from hbiqtl.inputs.probe_mask import read_probe_mask
 from hbiqtl.inputs.probes import base_ids
-from hbiqtl.inputs.tables import read_ids
 from hbiqtl.settings.common import MethylationOptions
 
 log = logging.getLogger(__name__)
@@ -56,10 +56,10 @@ def reasons_to_skip(
     """A mask over the index for each status, in order of precedence."""
     index, reasons = methylation.index, {}
     if options.exclude_probes:
-        reasons["excluded"] = named(index, read_ids(options.exclude_probes))
+        reasons["excluded"] = named(index, read_probe_mask(options.exclude_probes))
         if not reasons["excluded"].any():
             log.warning(
-                "%s: its first column names none of the %s CpGs read, so none is left out",
+                "%s: it masks none of the %s CpGs read, so none is left out",
                 options.exclude_probes,
                 f"{len(index):,}",
             )

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs.matrix import Block, Matrix
+from hbiqtl.inputs.matrix import Block, Matrix, distinct_rows
 from hbiqtl.inputs.positions import read_positions
 from hbiqtl.inputs.value_range import ValueRange
 from hbiqtl.store.atomic import read_json, write_json
@@ -99,6 +99,7 @@ def survey(path: Path, blocks: Iterable[Block], n_samples: int, positions: Path 
     for block in blocks:
         low, high, n_missing = value_range.add(block.values)
         piece = {"cpg_id": block.ids, "n_missing": n_missing, "constant": ~(low < high)}
+        piece["checksum"] = block.checksums()
         if known_positions is None:
             piece |= {"chrom": block.chrom, "pos": block.pos}
         pieces.append(pa.table(piece))
@@ -106,22 +107,13 @@ def survey(path: Path, blocks: Iterable[Block], n_samples: int, positions: Path 
         raise InputError(f"{path}: no CpGs below the header.")
     index = pa.concat_tables(pieces).combine_chunks()
     pieces.clear()
-    _require_distinct(path, index["cpg_id"])
+    keep = distinct_rows(path, index["cpg_id"], index["checksum"].to_numpy())
+    index = index.drop_columns("checksum").append_column("row", pa.array(np.arange(len(index))))
+    index = index if keep.all() else index.filter(keep)
     if known_positions is not None:
         chrom, pos = known_positions.locate(index["cpg_id"].chunk(0))
         index = index.append_column("chrom", chrom).append_column("pos", pa.array(pos))
     return Survey(_sorted(index), n_samples, value_range)
-
-
-def _require_distinct(path: Path, ids: pa.ChunkedArray) -> None:
-    # Sorting needs a quarter of the memory that hashing does.
-    ids = ids.sort()
-    repeated = ids[1:].filter(pc.equal(ids[1:], ids[:-1])).unique()
-    if len(repeated):
-        raise InputError(
-            f"{path}: {len(repeated):,} CpG IDs name more than one row "
-            f"(first: {repeated[0].as_py()!r}). Give each row its own ID."
-        )
 
 
 def _sorted(index: pa.Table) -> pa.Table:
@@ -132,7 +124,6 @@ def _sorted(index: pa.Table) -> pa.Table:
     natural = sorted(set(keys), key=lambda key: (not key.isdecimal(), key.zfill(20)))
     rank_of = {key: rank for rank, key in enumerate(natural)}
     ranks = pa.array([rank_of[key] for key in keys], pa.int32()).take(pc.index_in(chrom, names))
-    index = index.append_column("row", pa.array(np.arange(len(index))))
     index = index.append_column("rank", ranks)
     index = index.append_column("contig", pa.array(natural, pa.string()).take(ranks))
     order = [(name, "ascending") for name in ("rank", "pos", "cpg_id")]

@@ -2,15 +2,60 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import is_missing, is_number, not_a_number, parse_number
-from hbiqtl.inputs.tables import Table
+from hbiqtl.inputs.sample_ids import SampleNames
+from hbiqtl.inputs.samples import SampleTable
+from hbiqtl.inputs.tables import Table, read_table, stream_table
+from hbiqtl.settings.common import CovariateKinds
 
-_LABEL_NAME = re.compile(r"batch|plate|chip|slide|sentrix|cent(er|re)|site", re.IGNORECASE)
+_LABEL_WORD = re.compile(
+    r".*(batch|sentrix).*|(plate|(bead)?chip|slide|array|barcode|well|row|col|column|position|run"
+    r"|lane|flowcell|scanner|lab|operator|technician|cent(er|re)|site|clinic|hospital|cohort|study"
+    r"|wave|group|family|subject|country|region|ethnicity|race|status|category|code|id)"
+    r"(id|no|nr|num|number)?"
+)
+_QUANTITY_WORD = re.compile(
+    r"age|bmi|n|counts?|total|size|score|dose|parity|children|kids|siblings|visits|drinks"
+    r"|cigarettes|(pack)?years?|months|weeks|days|hours"
+)
+_MIN_BARCODE = 10**6
 _MISSING_CODES = (-9, -99, -999, -9999)
+
+
+class Columns(NamedTuple):
+    names: list[str]
+    values: np.ndarray
+    """(samples, names)."""
+    notes: list[str]
+
+
+def read_covariates(path: Path, names: SampleNames) -> Table:
+    """A table with a header, or eigenvectors as PLINK 1.9 and GCTA write them: FID, IID, PCs."""
+    if not _holds_eigenvectors(path, names):
+        return read_table(path)
+    table = read_table(path, header=False)
+    columns = ["FID", "IID", *(f"PC{i + 1}" for i in range(len(table.columns) - 2))]
+    return Table(path, columns, table.rows, table.decimal)
+
+
+def _holds_eigenvectors(path: Path, names: SampleNames) -> bool:
+    try:
+        table = stream_table(path, header=None)
+    except InputError:
+        # A header of IDs such as 1, 2, 3 was taken for a row.
+        return False
+    values = [parse_number(cell, table.decimal) for row in table.head for cell in row[2:]]
+    if table.has_header or not values or not names.count(row[1] for row in table.head):
+        return False
+    # An eigenvector has length 1, which tells it from other covariates that lack a header.
+    return all(value is not None and abs(value) < 1 for value in values)
 
 
 def incomplete_rows(table: Table) -> np.ndarray:
@@ -27,35 +72,72 @@ def incomplete_rows(table: Table) -> np.ndarray:
     return np.count_nonzero(missing, axis=1) > 0
 
 
-def design_columns(table: Table) -> tuple[list[str], np.ndarray, list[str]]:
-    """Names, (samples, columns) values and notes. Text gets a 0/1 column per level but one."""
+def design_columns(
+    tables: Sequence[SampleTable | None], samples: Sequence[str], kinds: CovariateKinds
+) -> list[Columns]:
+    """Each table's columns for these samples. Labels get a 0/1 column per level but one."""
+    known = [name for table in tables if table for name in table.table.columns[1:]]
+    labels = _named("--categorical", kinds.categorical, known)
+    quantities = _named("--quantitative", kinds.quantitative, [*known, "*"])
+    if both := sorted(labels & quantities):
+        raise InputError(f"{shown(both[0])} is in both --categorical and --quantitative.")
+    none = Columns([], np.empty((len(samples), 0)), [])
+    return [_columns(t.for_samples(samples), labels, quantities) if t else none for t in tables]
+
+
+def _named(option: str, items: Sequence[str], known: list[str]) -> set[str]:
+    names = {n.strip() for item in items for n in ([item] if item in known else item.split(","))}
+    if unknown := sorted(names.difference(known)):
+        raise InputError(
+            f"{option} names {shown(unknown[0])}, but the covariates are "
+            f"{examples([name for name in known if name != '*'], 30)}."
+        )
+    return names
+
+
+def _columns(table: Table, labels: set[str], quantities: set[str]) -> Columns:
     names, columns, notes = [], [], []
     for index, name in enumerate(table.columns[1:], 1):
         cells = [row[index] for row in table.rows]
-        values = [parse_number(cell, table.decimal) for cell in cells]
-        if None not in values:
-            names.append(name)
-            columns.append(_finite(table, index, np.array(values)))
-            _require_no_missing_code(table, name, columns[-1])
-            if _LABEL_NAME.search(name) and len(set(cells)) > 2 and all(map(str.isdigit, cells)):
-                notes.append(
-                    f"{table.path}: {shown(name)} is taken as a quantity. If its numbers are "
-                    "labels, put a letter before each."
-                )
-            continue
-        _require_no_stray_word(table, index, values)
+        parsed = [parse_number(cell, table.decimal) for cell in cells]
+        if None not in parsed or name in quantities:
+            values = _finite(table, index, table.numbers_at(index))
+            _require_no_missing_code(table, name, values)
+            if name not in labels:
+                if quantities.isdisjoint([name, "*"]):
+                    _require_quantity(table, name, values)
+                names.append(name)
+                columns.append(values)
+                continue
+            cells = [f"{value:.15g}" for value in values]
+        elif name not in labels:
+            _require_no_stray_word(table, index, parsed)
         cells = [unicodedata.normalize("NFKC", cell) for cell in cells]
         levels = _levels(table, name, cells)
-        labels = np.array(cells)
         # A lone level gives a constant column, which the design then drops by name.
         for level in levels[1:] or levels:
             names.append(f"{name}={level}")
-            columns.append((labels == level).astype(np.float64))
-        notes.append(
-            f"{table.path}: {shown(name)} is text with {len(levels)} levels, "
-            f"coded against {shown(levels[0])}."
+            columns.append((np.array(cells) == level).astype(np.float64))
+        notes.append(f"{table.path}: {shown(name)} is categorical, with {len(levels)} levels.")
+    return Columns(names, np.column_stack(columns), notes)
+
+
+def _require_quantity(table: Table, name: str, values: np.ndarray) -> None:
+    """Batches must not be fitted as a slope. With two levels, it is all one."""
+    levels = np.unique(values)
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    if len(levels) < 3 or (levels % 1).any() or any(map(_QUANTITY_WORD.fullmatch, words)):
+        return
+    numbered = levels[0] == 1 and levels[-1] == len(levels) and not {"num", "number"} & set(words)
+    shared = 2 * len(levels) <= len(values)
+    if any(map(_LABEL_WORD.fullmatch, words)) or (
+        shared and (numbered or levels[0] >= _MIN_BARCODE)
+    ):
+        raise InputError(
+            f"{table.path}: {shown(name)} has {len(levels):,} whole numbers, from {levels[0]:.15g} "
+            f"to {levels[-1]:.15g}, which could be labels or amounts. Name it in --categorical to "
+            "fit each level, or in --quantitative to fit a slope."
         )
-    return names, np.column_stack(columns), notes
 
 
 def _finite(table: Table, index: int, values: np.ndarray) -> np.ndarray:
@@ -85,7 +167,8 @@ def _require_no_stray_word(table: Table, index: int, values: list[float | None])
         row = values.index(None)
         raise InputError(
             f"{table.path}: {shown(table.columns[index])} holds numbers, but for sample "
-            f"{shown(table.rows[row][0])}, {not_a_number(cells[row], table.decimal)}"
+            f"{shown(table.rows[row][0])}, {not_a_number(cells[row], table.decimal)} "
+            "If these are labels, name it in --categorical."
         )
 
 
@@ -93,9 +176,9 @@ def _levels(table: Table, name: str, cells: list[str]) -> list[str]:
     levels = sorted(set(cells))
     if len(levels) > max(len(cells) / 2, 2):
         raise InputError(
-            f"{table.path}: {shown(name)} is text with {len(levels):,} values among "
+            f"{table.path}: {shown(name)} has {len(levels):,} levels among "
             f"{len(cells):,} samples ({examples(levels, 2)}), too many to adjust for. Remove it, "
-            "or write it as plain numbers."
+            "or merge its levels. Write a quantity as plain numbers."
         )
     spellings: dict[str, str] = {}
     for level in levels:

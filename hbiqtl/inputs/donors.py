@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from hbiqtl.inputs.bisulfite import Bisulfite, is_sheet, open_bisulfite, read_formats, read_sheet
-from hbiqtl.inputs.cohort import pair_samples
-from hbiqtl.inputs.covariates import design_columns, incomplete_rows
+from hbiqtl.inputs.covariates import design_columns
 from hbiqtl.inputs.matrix import Matrix, open_matrix
-from hbiqtl.inputs.samples import SampleNames, read_sample_table
-from hbiqtl.inputs.tables import read_table
+from hbiqtl.inputs.sample_ids import r_name
+from hbiqtl.inputs.sample_join import SampleJoin
+from hbiqtl.inputs.samples import sample_map_columns
 from hbiqtl.settings.priors import Priors
 
 
@@ -41,31 +41,19 @@ def read_donors(path: Path, settings: Priors, genotyped: Sequence[str], scratch:
         else open_matrix(path)
     )
     sample_map = settings.sample_map
-    if sample_map and not _concerns(sample_map, set(matrix.samples), set(genotyped)):
+    if sample_map and not _concerns(sample_map, matrix.samples, genotyped):
         sample_map = None
-    donor_of = pair_samples(sample_map, genotyped, matrix.samples, settings.genotypes[0], path)
-    ids = sorted(donor_of.values())
-    dropped = {"no genotypes": sorted(set(matrix.samples).difference(donor_of))}
-    names: list[str] = []
-    notes: list[str] = []
-    covariates = np.empty((len(ids), 0))
-    if settings.covariates:
-        table = read_sample_table(settings.covariates, SampleNames(frozenset(ids), donor_of), None)
-        dropped["no covariates"] = [donor for donor in ids if donor not in table.row_of]
-        ids = [donor for donor in ids if donor in table.row_of]
-        gaps = incomplete_rows(table.for_samples(ids))
-        dropped["a missing covariate"] = [ids[i] for i in np.flatnonzero(gaps)]
-        ids = [ids[i] for i in np.flatnonzero(~gaps)]
-        names, covariates, notes = design_columns(table.for_samples(ids))
-    sample_of = {donor: sample for sample, donor in donor_of.items()}
-    samples = [sample_of[donor] for donor in ids]
-    dropped = {reason: who for reason, who in dropped.items() if who}
-    return Donors(path, matrix, ids, samples, covariates, names, dropped, notes)
+    join = SampleJoin(genotyped, matrix.samples, settings.genotypes[0], path, sample_map)
+    table = join.add_covariates(settings.covariates, "covariate")
+    [(names, covariates, notes)] = design_columns([table], join.samples, settings)
+    ids, arrays = join.samples, join.methylation_ids
+    return Donors(path, matrix, ids, arrays, covariates, names, join.dropped, join.notes + notes)
 
 
-def _concerns(sample_map: Path, samples: set[str], genotyped: set[str]) -> bool:
+def _concerns(sample_map: Path, arrays: Sequence[str], donors: Sequence[str]) -> bool:
     """One map serves all the types, and has no rows for a type that uses the donors' own IDs."""
-    columns = zip(*read_table(sample_map, header=False).rows, strict=True)
-    listed = [found for column in columns if (found := samples.intersection(column))]
+    samples, genotyped = set(map(r_name, arrays)), set(map(r_name, donors))
+    columns = sample_map_columns(sample_map)
+    listed = [found for column in columns if (found := samples.intersection(map(r_name, column)))]
     as_donors_only = len(listed) < 2 and all(found <= genotyped for found in listed)
     return not (as_donors_only and samples & genotyped)

@@ -1,6 +1,6 @@
 """Relatives named by the user: a list of pairs, or a square matrix."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.samples import SampleNames
+from hbiqtl.inputs.sample_ids import SampleNames
 from hbiqtl.inputs.tables import TableStream, stream_table
 
 CLOSE_RELATIONSHIP = 2**-3.5
@@ -31,9 +31,7 @@ class Kinship(NamedTuple):
     relationship: np.ndarray
 
 
-def read_kinship(
-    path: Path, names: SampleNames, samples: Sequence[str], genotyped: Collection[str]
-) -> Kinship:
+def read_kinship(path: Path, names: SampleNames, samples: Sequence[str]) -> Kinship:
     table = stream_table(path)
     first, second = table.find(*_FIRST), table.find(*_SECOND)
     if first is not None and second is not None:
@@ -45,7 +43,7 @@ def read_kinship(
             f"{path}: needs the columns ID1, ID2 and Kinship, or the samples' IDs across the top "
             f"of a square matrix; it has {examples(table.columns)}."
         )
-    if not names.count(ids) and (not ids or not set(ids).isdisjoint(genotyped)):
+    if not names.count(ids) and (not ids or not names.assayed.isdisjoint(ids)):
         # The IDs are of the right kind, but none of these relatives has methylation.
         return Kinship(pairs.first[:0], pairs.second[:0], pairs.relationship[:0])
     if len(pairs.relationship) and (top := pairs.relationship.max()) > _MAX_RELATIONSHIP:

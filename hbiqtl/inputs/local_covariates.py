@@ -13,7 +13,7 @@ from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.fields import only_words
 from hbiqtl.inputs.matrix import sample_columns
 from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, START_NAMES
-from hbiqtl.inputs.samples import SampleNames
+from hbiqtl.inputs.sample_ids import SampleNames
 from hbiqtl.inputs.tables import stream_table
 
 Span = tuple[str, int, int]
@@ -30,7 +30,7 @@ class Track:
 
 
 class LocalCovariates:
-    """The stretches on which every covariate is given and none changes."""
+    """The segments on which every covariate is given and none changes."""
 
     def __init__(self, tracks: Sequence[Track]) -> None:
         self.names = [track.name for track in tracks]

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import zlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs import arrow
 from hbiqtl.inputs.fields import column_key, first_repeat, only_words
 from hbiqtl.inputs.limits import MAX_CPGS, MAX_SAMPLES, require_within
-from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, START_NAMES, site_columns
+from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, POS_NAMES, START_NAMES, site_columns
 from hbiqtl.inputs.probes import base_ids
 from hbiqtl.inputs.tables import TableStream, stream_table
 
@@ -22,9 +23,25 @@ logger = logging.getLogger(__name__)
 
 # Columns that describe a CpG, and could pass for a sample because they hold numbers or nothing.
 _ANNOTATION = re.compile(
-    "|".join([*CHROM_NAMES, *START_NAMES, *END_NAMES])
-    + "|pos|position|bp|mapinfo|strand|strd|length|width|score|gid|group_id|gene|index"
-    + r"|genome_build|unnamed:_\d+|.*detection[._]?p.*|.*[._]pval(ue)?"
+    "|".join([*CHROM_NAMES, *POS_NAMES, *START_NAMES, *END_NAMES])
+    + "|strand|strd|length|width|score|gid|group_id|gene|index|genome_build"
+    + r"|probeid_[ab]|address_?[ab](_id)?|unnamed:_\d+"
+)
+MEASURES = {
+    "AVG_Beta": r"avg[\W_]?beta",
+    "Beta": r"beta([\W_]?values?)?",
+    "Detection Pval": r"detection[\W_]?p.*|det[\W_]?p|p[\W_]?val(ue)?",
+    "Signal": r"(un)?methylated([\W_]?(signal|intensity))?|signal([\W_]?[ab])?|intensity",
+    "Beads": r"(avg[\W_])?n?beads([\W_][ab])?|bead[\W_]stderr[\W_][ab]",
+    "Coverage": r"coverage|cov|depth",
+}
+"""What a heading can have after a sample's ID. The first two mark the sample's values."""
+_MEASURE = re.compile(
+    r"(?P<sample>.*?)(^|[\W_]+)("
+    + "|".join(f"(?P<m{i}>{pattern})" for i, pattern in enumerate(MEASURES.values()))
+    # R numbers a heading that repeats.
+    + r")(\.\d+)?",
+    re.IGNORECASE,
 )
 _PROBE = re.compile(r"cg\d{8}")
 
@@ -44,6 +61,11 @@ class Block:
         pos = None if self.pos is None else self.pos[keep]
         return Block(self.ids.filter(mask), chrom, pos, self.values[keep])
 
+    def checksums(self) -> np.ndarray:
+        """Of each row's position and values, for `distinct_rows`."""
+        starts = [0] * len(self.ids) if self.pos is None else (self.pos + 1).tolist()
+        return np.fromiter(map(zlib.crc32, self.values, starts), np.uint32, len(starts))
+
 
 class Matrix:
     def __init__(self, table: TableStream) -> None:
@@ -52,10 +74,15 @@ class Matrix:
         self.has_positions = sites.chrom is not None
         taken = {sites.id, sites.chrom, *sites.numbers}
         # QTLtools has a group and a strand after the ID, under any names.
-        if sites.bed_end and all(row[5:6] in (["+"], ["-"]) for row in table.head):
+        if sites.end == 2 and all(row[5:6] in (["+"], ["-"]) for row in table.head):
             taken |= {4, 5}
         self._columns = sample_columns(table, taken)
         self.samples = list(self._columns)
+        others = sum(column not in taken for column in range(len(table.columns))) - len(
+            self.samples
+        )
+        self.notes = [f"{self.path}: {others:,} columns are not samples' values."] * bool(others)
+        """The log has their headings, which can name people."""
 
     def estimated_rows(self) -> int:
         return self._table.estimated_rows()
@@ -112,30 +139,76 @@ def open_matrix(path: Path) -> Matrix:
 
 def sample_columns(table: TableStream, taken: Collection[int | None]) -> dict[str, int]:
     """The columns that hold a sample's values, by name."""
-    samples, others = [], []
-    for column, name in enumerate(table.columns):
-        if column in taken:
+    by_measure: dict[str | None, list[tuple[str, int]]] = {m: [] for m in (None, *MEASURES)}
+    rest = [column for column in range(len(table.columns)) if column not in taken]
+    for column in rest:
+        name = table.columns[column]
+        if only_words(row[column] for row in table.head) or not (name or column):
             continue
-        if (
-            only_words(row[column] for row in table.head)
-            or _ANNOTATION.fullmatch(column_key(name))
-            or not (name or column)
-        ):
-            others.append(name)
-        elif not name:
+        if not name:
             raise InputError(f"{table.path}: column {column + 1} has values but no sample ID.")
-        else:
-            samples.append((name, column))
-    if not samples:
+        if not _ANNOTATION.fullmatch(column_key(name)):
+            sample, measure = _measure(name)
+            by_measure[measure].append((sample, column))
+    samples = _values(table, by_measure)
+    if repeated := first_repeat(name for name, _ in samples):
+        raise InputError(f"{table.path}: has two columns for sample {shown(repeated)}. Keep one.")
+    used = {column for _, column in samples}
+    others = [table.columns[column] for column in rest if column not in used]
+    if any(others):
+        logger.info("%s: not read as samples: %s.", table.path, examples(others, 20))
+    return dict(samples)
+
+
+def _measure(heading: str) -> tuple[str, str | None]:
+    """The sample that a heading names, and what is measured, if it says."""
+    if match := _MEASURE.fullmatch(heading):
+        return match["sample"], next(m for i, m in enumerate(MEASURES) if match[f"m{i}"])
+    return heading, None
+
+
+def _values(
+    table: TableStream, by_measure: dict[str | None, list[tuple[str, int]]]
+) -> list[tuple[str, int]]:
+    """Of the columns of numbers, those with the samples' values."""
+    plain, signals = by_measure[None], by_measure["Signal"]
+    for named in (by_measure["AVG_Beta"], [] if plain else by_measure["Beta"]):
+        if named and all(sample for sample, _ in named):
+            return named
+    if len(signals) > 2 * len(plain):
+        raise InputError(
+            f"{table.path}: holds signal intensities or read counts, such as "
+            f"{shown(table.columns[signals[0][1]])}. Make beta values from them, one column a "
+            "sample; for arrays, minfi and SeSAMe do that."
+        )
+    # Among plain names, Pancreas_beta is a cell type, and 100_methylated a control.
+    names = {name for name, _ in plain}
+    odd = [c for sample, c in by_measure["Beta"] + signals if sample not in names]
+    if not plain + by_measure["Beta"] + by_measure["AVG_Beta"]:
         raise InputError(
             f"{table.path}: has no columns of numbers, one for each sample; "
             f"its columns are {examples(table.columns)}."
         )
-    if repeated := first_repeat(name for name, _ in samples):
-        raise InputError(f"{table.path}: has two columns for sample {shown(repeated)}. Keep one.")
-    if any(others):
-        logger.info("%s: not read as samples: %s.", table.path, examples(others))
-    return dict(samples)
+    columns = sorted([*odd, *(column for _, column in plain + by_measure["AVG_Beta"])])
+    return [(table.columns[column], column) for column in columns]
+
+
+def distinct_rows(path: Path, ids: pa.Array | pa.ChunkedArray, checksums: np.ndarray) -> np.ndarray:
+    """Which rows to keep: one that repeats an earlier row exactly counts once."""
+    # Sorting needs a quarter of the memory that hashing does, and this sort is stable.
+    order = np.asarray(pc.sort_indices(ids))
+    ids, keep = ids.take(order), np.ones(len(order), bool)
+    repeats = np.flatnonzero(np.asarray(pc.equal(ids[1:], ids[:-1]))) + 1
+    differing = ids.take(repeats[checksums[order[repeats]] != checksums[order[repeats - 1]]])
+    if len(differing):
+        raise InputError(
+            f"{path}: has two rows for {examples(differing.unique().to_pylist(), 3)}, with "
+            "different values or positions. Keep one, or give each row its own ID."
+        )
+    if len(repeats):
+        logger.info("%s: %d exact repeats of a row were left out.", path, len(repeats))
+    keep[order[repeats]] = False
+    return keep
 
 
 def site_ids(chrom: pa.Array, pos: np.ndarray) -> pa.StringArray:

@@ -1,7 +1,8 @@
 """Where CpGs lie: the columns that say so, and files of positions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,38 @@ import pyarrow.compute as pc
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.fields import column_key, is_missing, is_number
+from hbiqtl.inputs.fields import is_missing, is_number, parse_number
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
-from hbiqtl.inputs.tables import TableStream, stream_table
+from hbiqtl.inputs.tables import TableStream, are_row_numbers, stream_table
 
 _PROBE_NAMES = ["ilmnid", "probe", "probe_id", "probeid", "cpg", "cpg_id", "cpgid", "targetid"]
 _ID_NAMES = [*_PROBE_NAMES, "id_ref", "phenotype_id", "pid", "id", "name", "geneid", "site"]
 CHROM_NAMES = ["chr", "chrom", "chromosome", "chrm", "chm", "seqnames", "cpg_chrm", "contig"]
-_POS_NAMES = ["mapinfo", "pos", "position", "bp", "cpg_pos", "base", "coordinate"]
+POS_NAMES = ["mapinfo", "pos", "position", "bp", "cpg_pos", "base", "coordinate"]
 START_NAMES = ["start", "chromstart", "cpg_beg", "beg", "begin", "spos", "left", "start_position"]
 END_NAMES = ["end", "chromend", "cpg_end", "stop", "epos", "right", "end_position"]
+
+
+class Layout(NamedTuple):
+    """The headings that place a CpG, and the number that they give a chromosome's first base."""
+
+    chrom: list[str]
+    pos: list[str]
+    first_base: int | None
+    """None where only the intervals' lengths can tell."""
+    leading: bool = False
+    """Whether chromosome, start and end must be the first three columns."""
+
+
+LAYOUTS = {
+    "Bioconductor ranges": Layout(["seqnames"], ["start"], 1),
+    "BED": Layout(CHROM_NAMES, START_NAMES, 0, leading=True),
+    "Positions": Layout(CHROM_NAMES, POS_NAMES, 1),
+    "UCSC, SeSAMe": Layout(CHROM_NAMES, ["chromstart", "cpg_beg"], 0),
+    "Matrix eQTL": Layout(CHROM_NAMES, ["left"], 1),
+    "Other intervals": Layout(CHROM_NAMES, START_NAMES, None),
+}
+"""The first that fits a header is taken."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +52,12 @@ class SiteColumns:
     id: int | None
     chrom: int | None = None
     pos: int | None = None
-    bed_end: int | None = None
-    """Set where `pos` is a BED start, which counts from 0."""
+    end: int | None = None
+    first_base: int = 1
 
     @property
     def numbers(self) -> list[int]:
-        return [column for column in (self.pos, self.bed_end) if column is not None]
+        return [column for column in (self.pos, self.end) if column is not None]
 
     def positions(self, path: Path, chrom: pa.Array, numbers: np.ndarray) -> np.ndarray:
         """1-based positions, -1 where unknown, from the values of the columns `numbers`."""
@@ -42,9 +65,9 @@ class SiteColumns:
         bad = ~np.isnan(pos) & ((pos != np.floor(pos)) | (np.abs(pos) >= 2**31))
         if bad.any():
             raise InputError(f"{path}: {pos[bad][0]:.12g} is not a position in base pairs.")
-        if self.bed_end is not None:
+        if self.first_base == 0:
             # An empty interval is a 1-based position written twice.
-            pos = np.where(numbers[:, 1] == pos, pos, pos + 1)
+            pos = pos + (1 if self.end is None else numbers[:, 1] != pos)
         placed = arrow.map_labels(chrom, _is_placed, bool)
         return np.where(placed & (pos >= 1), pos, -1).astype(np.int64)
 
@@ -88,21 +111,39 @@ def _is_misnamed(table: TableStream, column: int, names_rows: bool) -> bool:
 
 
 def _named_site_columns(table: TableStream) -> SiteColumns:
-    chrom, pos = table.find(*CHROM_NAMES), table.find(*_POS_NAMES)
-    start, end = table.find(*START_NAMES), table.find(*END_NAMES)
-    named = table.find(*_ID_NAMES)
-    # Bioconductor's ranges look like BED, but count from 1.
-    if (chrom, start, end) == (0, 1, 2) and column_key(table.columns[0]) != "seqnames":
-        if named is None and len(table.columns) > 3 and _holds_names(table, 3):
-            named = 3
-        return SiteColumns(named, chrom, start, end)
-    pos = start if pos is None else pos
-    if chrom is None or pos is None:
-        chrom = pos = None
+    named, end = table.find(*_ID_NAMES), table.find(*END_NAMES)
+    # R and pandas may have numbered the rows.
+    first = int(not table.columns[0] and are_row_numbers([row[0] for row in table.head]))
+    sites = SiteColumns(None)
+    for layout in LAYOUTS.values():
+        chrom, pos = table.find(*layout.chrom), table.find(*layout.pos)
+        leads = (chrom, pos, end) == (first, first + 1, first + 2)
+        if chrom is not None and pos is not None and (leads or not layout.leading):
+            base = _first_base(table, pos, end) if layout.first_base is None else layout.first_base
+            sites = SiteColumns(None, chrom, pos, None if base else end, base)
+            break
     if named is None:
-        free = [i for i in range(min(len(table.columns), 4)) if i not in (chrom, pos, end)]
+        leading = range(min(len(table.columns), first + 4))
+        free = [i for i in leading if i not in (sites.chrom, sites.pos, end)]
         named = next((i for i in free if _holds_names(table, i)), 0 if 0 in free else None)
-    return SiteColumns(named, chrom, pos)
+    return replace(sites, id=named)
+
+
+def _first_base(table: TableStream, start: int, end: int | None) -> int:
+    """A CpG has two bases: an end 2 past the start counts from 0, but 1 past could be either."""
+    pairs = [] if end is None else [(row[start], row[end]) for row in table.head]
+    numbers = np.array([[parse_number(c, table.decimal) for c in pair] for pair in pairs], float)
+    lengths = set(np.diff(numbers.reshape(-1, 2)).ravel().tolist())
+    lengths = {length for length in lengths if not np.isnan(length)}
+    if lengths == {0}:
+        return 1
+    # Probes for SNPs and other cytosines have one base, and unmapped ones none.
+    if 2 in lengths and lengths <= {0, 1, 2}:
+        return 0
+    raise InputError(
+        f"{table.path}: nothing shows whether {shown(table.columns[start])} counts from 0 or from "
+        "1. Head it chromStart if from 0, as in a BED file, or pos if from 1."
+    )
 
 
 def _holds_names(table: TableStream, column: int) -> bool:
@@ -114,7 +155,7 @@ def _holds_names(table: TableStream, column: int) -> bool:
 def _unnamed_site_columns(table: TableStream) -> SiteColumns:
     first = table.head[0] if table.head else []
     if len(first) >= 4 and is_number(first[1]) and is_number(first[2]) and not is_number(first[3]):
-        return SiteColumns(3, 0, 1, 2)
+        return SiteColumns(3, 0, 1, 2, first_base=0)
     raise InputError(
         f"{table.path}: has no header, and is not a BED file of chromosome, start, end and CpG "
         "ID. Add a header such as: cpg, chr, pos."

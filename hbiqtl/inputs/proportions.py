@@ -1,6 +1,7 @@
 """Cell proportions: checked, rescaled, merged and dropped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +15,19 @@ from hbiqtl.inputs.tables import Table
 _ROUNDING = 0.005
 _SUM_TOLERANCE = 0.1 + 1e-9
 _MOSTLY_ZERO = 0.95
-# CIBERSORT and others write these beside the proportions.
-_FIT_STATISTICS = {"p-value", "p.value", "correlation", "rmse", "sum", "total"}
+MIN_SHARE = 1e-4
+"""Solvers write a zero as noise, from 1e-17 up to their tolerance."""
+FIT_STATISTICS = (
+    "P-value",
+    "P.value",
+    "Correlation",
+    "RMSE",
+    "CETYGO",
+    "nCGmissing",
+    "Sum",
+    "Total",
+)
+"""CIBERSORT, CETYGO and others write these beside the proportions."""
 # Among fewer samples, unrelated columns can reach this correlation by chance.
 _COPY_CORRELATION, _COPY_SAMPLES = 0.9999, 10
 
@@ -48,10 +60,11 @@ def cell_proportions(table: Table, merge: Mapping[str, str], drop: Sequence[str]
     extras = [
         name
         for name, i in columns.items()
-        if column_key(name) in _FIT_STATISTICS or only_words(row[i] for row in table.rows)
+        if column_key(name) in map(column_key, FIT_STATISTICS)
+        or only_words(row[i] for row in table.rows)
     ]
     if extras:
-        notes.append(f"{path}: {examples(extras)} not taken as cell types.")
+        notes.append(f"{path}: {examples(extras, len(extras))} not taken as cell types.")
     names = [name for name in columns if name not in extras]
     groups = _groups(path, names, merge, drop)
     require_within(
@@ -60,26 +73,69 @@ def cell_proportions(table: Table, merge: Mapping[str, str], drop: Sequence[str]
     if len(groups) < 2:
         raise InputError(f"{path}: two cell types are needed; there is {examples(list(groups))}.")
     values = np.column_stack([table.numbers_at(columns[name]) for name in names])
+    dropped = [name for name in names if not any(name in group for group in groups.values())]
+    shares = _shares(values[:200], [names.index(name) for name in dropped])
+    if surplus := [name for i, name in enumerate(names) if i not in shares and name not in dropped]:
+        raise InputError(
+            f"{path}: the other columns sum to 100% without {examples(surplus)}, so not all are "
+            f"cell types. Leave {examples(surplus)} out with --drop-types."
+        )
+    names, values = [names[i] for i in shares], values[:, shares]
     members = [[names.index(name) for name in group] for group in groups.values()]
     written, merged = (
-        np.column_stack([shares[:, own].sum(axis=1) for own in members])
-        for shares in (values, _rescaled(path, samples, values, notes))
+        np.column_stack([form[:, own].sum(axis=1) for own in members])
+        for form in (values, _rescaled(path, samples, values, notes))
     )
     left = merged.sum(axis=1)
     _refuse(path, samples, left == 0, "no cells are left after --drop-types", "Leave them out")
     notes += [
         f"{name} is the sum of {', '.join(groups[name])}." for name in merge if name in groups
     ]
-    if dropped := [name for name in names if not any(name in group for group in groups.values())]:
+    if dropped:
         notes.append(f"Dropped {', '.join(dropped)} and rescaled the other cell types.")
-    for name, zeros in zip(groups, (merged == 0).mean(axis=0), strict=True):
+    for name, zeros in zip(groups, (merged < MIN_SHARE).mean(axis=0), strict=True):
         if zeros > _MOSTLY_ZERO:
             raise InputError(
-                f"{path}: cell type {shown(name)} is exactly zero in {zeros:.0%} of samples, so "
-                "its effects cannot be estimated. Add it to another type with --merge-types, or "
-                "leave it out with --drop-types."
+                f"{path}: cell type {shown(name)} is zero, or under {MIN_SHARE:g}, in {zeros:.0%} "
+                "of samples, so its effects cannot be estimated. Add it to another type with "
+                "--merge-types, or leave it out with --drop-types."
             )
     return Proportions(list(groups), merged / left[:, None], written, notes)
+
+
+def _misfit(values: np.ndarray) -> float:
+    """How far a typical row's sum lies from 1, or from 100%."""
+    sums = np.nansum(values, axis=1)
+    return min(float(np.median(np.abs(sums / whole - 1))) for whole in (1, 100))
+
+
+def _shares(values: np.ndarray, dropped: list[int]) -> list[int]:
+    """The columns that are shares of the cells, and not a score or a subtotal."""
+    # What the user drops counts towards the sums only if it mends them.
+    choices = _without(range(values.shape[1]), dropped, (0, 1, len(dropped)))
+    columns = min(choices, key=lambda own: _misfit(values[:, own]))
+    misfit = _misfit(values[:, columns])
+    if misfit < MIN_SHARE or len(columns) > 2 * MAX_CELL_TYPES:
+        return columns
+    # Any other column is surplus only if the rest sum to 1 as closely as they are written.
+    for rest in _without(columns, columns, range(1, min(4, len(columns) - 1))):
+        own = _misfit(values[:, rest])
+        if own < misfit / 3 and own <= _rounding_error(values[:, rest]) < misfit:
+            return rest
+    return columns
+
+
+def _without(columns: Sequence[int], among: list[int], sizes: Iterable[int]) -> Iterator[list[int]]:
+    for size in sizes:
+        for left_out in combinations(among, size):
+            yield [column for column in columns if column not in left_out]
+
+
+def _rounding_error(values: np.ndarray) -> float:
+    """A little over what rounding does to a typical row's sum."""
+    values = values / 100 if np.nanmax(values) > 2 else values
+    decimals = (d for d in range(2, 6) if np.allclose(values, values.round(d), 0, 1e-9, True))
+    return 10.0 ** -next(decimals, 6) * float(np.sqrt(values.shape[1] / 12) + 0.5)
 
 
 def _rescaled(path: Path, samples: np.ndarray, values: np.ndarray, notes: list[str]) -> np.ndarray:

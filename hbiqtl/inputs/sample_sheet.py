@@ -7,6 +7,8 @@ from pathlib import Path
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import first_repeat, is_missing
+from hbiqtl.inputs.sample_ids import array_ids, require_no_lookalike, respelled
+from hbiqtl.inputs.samples import distinct
 from hbiqtl.inputs.tables import Table, read_table
 
 log = logging.getLogger(__name__)
@@ -16,8 +18,6 @@ _SAMPLE = ("sample", "sample_id", "sample_name", "sampleid", "id")
 _CELL_TYPE = ("cell_type", "celltype", "cell.type", "cell-type")
 _DONOR = ("donor", "donor_id", "individual", "subject", "subject_id", "person")
 _SEX = ("sex", "gender")
-_ARRAY = (("sentrix_id", "sentrix_position"), ("slide", "array"))
-"""An array's chip and its place there, in Illumina's sheets and in minfi's."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,10 @@ def read_sample_sheet(
     group: the column of groups; None for sex if the sheet has it; `none` for no groups.
     """
     table = read_table(path)
-    choices = list(_id_columns(table)) or [table.text(*_SAMPLE)]
+    if repeats := len(table.rows) - len(once := distinct(table.rows)):
+        log.info("%s: %d exact repeats of a row were left out.", path, repeats)
+        table = Table(path, table.columns, once)
+    choices = [respelled(ids, assayed) for ids in _id_columns(table)] or [table.text(*_SAMPLE)]
     names = next((ids for ids in choices if assayed.intersection(ids)), choices[0])
     types = table.text(*_CELL_TYPE)
     if not names:
@@ -65,6 +68,7 @@ def read_sample_sheet(
         raise InputError(f"{path}: row {names.index('') + 1} has no sample ID.")
     if repeated := first_repeat(names):
         raise InputError(f"{path}: lists sample {shown(repeated)} twice. Keep one row.")
+    require_no_lookalike(path, set(names) - assayed, assayed.difference(names))
     dropped: dict[str, list[str]] = {}
     for name, label in zip(names, types, strict=True):
         if label in drop_types:
@@ -90,12 +94,7 @@ def _id_columns(table: Table) -> Iterator[list[str]]:
     # R and pandas write the samples as row names, under no heading.
     headings = (*_SAMPLE, "") if table.columns[0] == "" else _SAMPLE
     yield from (table.text(name) for name in headings if table.find(name) is not None)
-    for chip, place in _ARRAY:
-        if table.find(chip) is not None and table.find(place) is not None:
-            arrays = list(map("{}_{}".format, table.text(chip), table.text(place)))
-            yield arrays
-            # R's read.table puts an X before a name that starts with a digit.
-            yield [f"X{name}" for name in arrays]
+    yield from array_ids(table)
 
 
 def _require_one_sex_each(path: Path, samples: list[SortedSample]) -> None:

@@ -4,13 +4,18 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import column_key, first_repeat, is_missing, is_number
+from hbiqtl.inputs.sample_ids import (
+    SampleNames,
+    Side,
+    array_ids,
+    r_name,
+    require_no_lookalike,
+    respelled,
+)
 from hbiqtl.inputs.tables import Table, are_row_numbers, read_table, stream_table
-
-Side = Literal["array", "donor"]
 
 _DONOR_NAMES = {"iid", "donor", "donor_id", "genotype_id", "individual", "individual_id"}
 _SAMPLE_NAMES = {"id", "sample", "samples", "sample_id", "sampleid", "sample_name", "array_id"}
@@ -20,45 +25,13 @@ _STATED_SIDES: dict[str, Side] = {"donor_id": "donor", "array_id": "array"}
 
 
 @dataclass(frozen=True)
-class SampleNames:
-    """Turns any file's IDs into the genotypes' IDs."""
-
-    donors: frozenset[str]
-    """Everyone who has both genotypes and methylation."""
-    donor_of: dict[str, str]
-    """From their IDs in the methylation file."""
-
-    def count(self, ids: Collection[str]) -> int:
-        return max(len(self.donors.intersection(ids)), len(self.donor_of.keys() & ids))
-
-    def resolve(self, path: Path, ids: Sequence[str], likelier: Side | None) -> dict[str, int]:
-        """Each donor's place in `ids`, which may be of either kind."""
-        if repeated := first_repeat(i for i in ids if i in self.donors or i in self.donor_of):
-            raise InputError(f"{path}: lists sample {shown(repeated)} twice. Keep one.")
-        as_donors = {name: i for i, name in enumerate(ids) if name in self.donors}
-        as_arrays = {self.donor_of[name]: i for i, name in enumerate(ids) if name in self.donor_of}
-        if not as_donors and not as_arrays:
-            raise InputError(
-                f"{path}: has no sample in common with the genotypes and methylation. It has "
-                f"{examples(ids, 3)}; they have {examples(sorted(self.donors), 3)}."
-            )
-        if len(as_donors) != len(as_arrays) or as_donors == as_arrays:
-            return max(as_donors, as_arrays, key=len)
-        if likelier is None:
-            raise InputError(
-                f"{path}: its IDs could be array IDs or donor IDs, which --sample-map pairs "
-                "differently. Head their column donor_id or array_id."
-            )
-        return as_arrays if likelier == "array" else as_donors
-
-
-@dataclass(frozen=True)
 class SampleTable:
     """A table with a sample in each row: its ID, then its values."""
 
     table: Table
     row_of: dict[str, int]
     """By donor."""
+    notes: list[str]
 
     def for_samples(self, donors: Sequence[str]) -> Table:
         table = self.table
@@ -66,8 +39,9 @@ class SampleTable:
         return Table(table.path, table.columns, rows, table.decimal)
 
 
-def read_sample_table(path: Path, names: SampleNames, likelier: Side | None) -> SampleTable:
-    table = read_table(path)
+def by_sample(table: Table, names: SampleNames, likelier: Side | None) -> SampleTable:
+    """likelier: whose IDs the table has, if they could be either."""
+    path = table.path
     if not table.rows:
         raise InputError(f"{path}: has a header but no rows.")
     column, in_rows = _id_column(table, names)
@@ -83,37 +57,56 @@ def read_sample_table(path: Path, names: SampleNames, likelier: Side | None) -> 
         raise InputError(f"{path}: has sample IDs both in its header and down a column. Keep one.")
     if in_header > in_rows:
         table, column = _transposed(table, names), 0
-    elif names.count([table.columns[column]]):
+    elif table.columns[column] in names.assayed:
         raise InputError(f"{path}: begins with a sample. Add a header row that names the columns.")
     _require_aligned_header(table)
     likelier = _STATED_SIDES.get(column_key(table.columns[column]), likelier)
-    kept = [column] + [i for i in range(len(table.columns)) if i != column and _is_data(table, i)]
+    others = [i for i in range(len(table.columns)) if i != column and not _is_counter(table, i)]
+    further_ids = [i for i in others if _holds_ids(table, i)]
+    kept = [column, *(i for i in others if i not in further_ids)]
     columns = [table.columns[i] for i in kept]
     if "" in columns[1:]:
         raise InputError(f"{path}: has values under an empty name. Name every column and row.")
     if repeated := first_repeat(columns):
         raise InputError(f"{path}: has {shown(repeated)} twice. Keep one.")
-    rows = [[row[i] for i in kept] for row in table.rows]
+    rows = distinct([[row[i] for i in kept] for row in table.rows])
+    notes = []
+    if further_ids:
+        ignored = examples([table.columns[i] for i in further_ids], len(further_ids))
+        notes.append(f"{path}: {ignored} taken as further IDs, and not used.")
+    if repeats := len(table.rows) - len(rows):
+        notes.append(f"{path}: {repeats:,} exact repeats of a sample were left out.")
     row_of = names.resolve(path, [row[0] for row in rows], likelier)
-    return SampleTable(Table(path, columns, rows, table.decimal), row_of)
+    return SampleTable(Table(path, columns, rows, table.decimal), row_of, notes)
+
+
+def distinct(rows: list[list[str]]) -> list[list[str]]:
+    return list(map(list, dict.fromkeys(map(tuple, rows))))
 
 
 def _require_aligned_header(table: Table) -> None:
     """A header that lost a name looks like R's, which has none for the first column."""
     if len(table.columns) < 2 or table.columns[0] or column_key(table.columns[1]) not in _ID_NAMES:
         return
-    cells = [row[1] for row in table.rows]
-    fractions = any(is_number(cell) and not cell.isdigit() for cell in cells)
-    if not _is_counter(table, 0) and (fractions or 2 * len(set(cells)) <= len(cells)):
+    # These two are as likely to name a covariate.
+    if column_key(table.columns[1]) in ("mixture", "subject"):
+        return
+    if not _is_counter(table, 0) and not _holds_ids(table, 1):
+        cells = [row[1] for row in table.rows]
         raise InputError(
             f"{table.path}: column {shown(table.columns[1])} holds {examples(cells, 2)}, which are "
             "not IDs. Is a name missing from the header?"
         )
 
 
-def _is_data(table: Table, column: int) -> bool:
+def _holds_ids(table: Table, column: int) -> bool:
+    """A name such as `subject` is not enough: IDs are no fractions, and seldom repeat."""
     key = column_key(table.columns[column])
-    return key != "fid" and key not in _ID_NAMES and not _is_counter(table, column)
+    if key not in _ID_NAMES:
+        return key == "fid"
+    cells = [row[column] for row in table.rows if not is_missing(row[column])]
+    fractions = any(is_number(cell) and re.search("[.,]", cell) for cell in cells)
+    return not cells or (not fractions and 2 * len(set(cells)) > len(cells))
 
 
 def _is_counter(table: Table, column: int) -> bool:
@@ -152,39 +145,52 @@ def _transposed(table: Table, names: SampleNames) -> Table:
     return Table(table.path, header, rows, table.decimal)
 
 
+def sample_map_columns(path: Path) -> list[list[str]]:
+    """The columns, each with its heading if it has one, and then the arrays that a sheet names."""
+    table = stream_table(path, header=False)
+    # A Parquet file has its header whether or not one is asked for.
+    rows = [table.columns] * table.has_header + list(table.rows())
+    columns = [list(column) for column in zip(*rows, strict=True)]
+    return [*columns, *array_ids(Table(path, [column[0] for column in columns], rows))]
+
+
 def read_sample_map(path: Path, arrays: Collection[str], donors: Collection[str]) -> dict[str, str]:
     """Donor IDs by array ID. The two columns are told by their IDs, so a header is optional."""
-    table = read_table(path, header=False)
-    columns = [list(column) for column in zip(*table.rows, strict=True)]
-    in_arrays = [len(set(column).intersection(arrays)) for column in columns]
-    in_donors = [len(set(column).intersection(donors)) for column in columns]
+    columns = sample_map_columns(path)
+    keys = [set(map(r_name, column)) for column in columns]
+    in_arrays, in_donors = (
+        [len(known & column) for column in keys]
+        for known in (set(map(r_name, arrays)), set(map(r_name, donors)))
+    )
     places = [(a, d) for a in range(len(columns)) for d in range(len(columns)) if a != d]
     places = [(a, d) for a, d in places if in_arrays[a] and in_donors[d]]
     if not places:
         raise InputError(
             f"{path}: needs one column of methylation IDs, such as {examples(list(arrays)[:2])}, "
             f"and one of genotype IDs, such as {examples(list(donors)[:2])}. Its last row is "
-            f"{examples(table.rows[-1] if table.rows else [])}."
+            f"{examples([column[-1] for column in columns])}."
         )
 
     def merit(place: tuple[int, int]) -> tuple[bool, bool, int]:
         a, d = place
         counter = len(columns) > 2 and 0 in place and are_row_numbers(columns[0])
-        titles = column_key(table.columns[d]), column_key(columns[d][0])
-        return not counter, any(t in _DONOR_NAMES for t in titles), in_arrays[a] + in_donors[d]
+        return not counter, column_key(columns[d][0]) in _DONOR_NAMES, in_arrays[a] + in_donors[d]
 
     a, d = max(places, key=merit)
-    known = set(arrays)
-    pairs = [(row[a], row[d]) for row in table.rows if row[a] in known and not is_missing(row[d])]
+    listed, known, genotyped = respelled(columns[a], arrays), set(arrays), set(donors)
+    require_no_lookalike(path, set(listed) - known, known.difference(listed, genotyped))
+    rows = dict.fromkeys(zip(listed, respelled(columns[d], donors), strict=True))
+    pairs = [(array, donor) for array, donor in rows if array in known and not is_missing(donor)]
     if repeated := first_repeat(array for array, _ in pairs):
         raise InputError(f"{path}: lists array {shown(repeated)} twice. Keep one row.")
-    if repeated := first_repeat(donor for _, donor in pairs):
+    # A lab's sheet repeats its controls, which have no genotypes.
+    if repeated := first_repeat(donor for _, donor in pairs if donor in genotyped):
         raise InputError(f"{path}: gives donor {shown(repeated)} two arrays. Keep one of them.")
     return dict(pairs)
 
 
-def read_sample_list(path: Path, names: SampleNames) -> tuple[set[str], int]:
-    """The donors that a list names, and its length. In PLINK's FID IID form, IID counts."""
+def read_sample_list(path: Path, names: SampleNames) -> list[str]:
+    """The IDs in a list, once each. In PLINK's FID IID form, IID counts."""
     # Whole lines go first, since an ID may have a space in it.
     lines = stream_table(path, header=False, separator="\t")
     ids = [row[0] for row in lines.rows()]
@@ -192,5 +198,4 @@ def read_sample_list(path: Path, names: SampleNames) -> tuple[set[str], int]:
     if len(lines.columns) > 1 or (divided and not names.count(divided)):
         columns = zip(*read_table(path, header=False).rows, strict=True)
         ids = max([*map(list, reversed(list(columns))), ids], key=names.count)
-    ids = list(dict.fromkeys(ids))
-    return set(names.resolve(path, ids, "donor")), len(ids)
+    return list(dict.fromkeys(ids))

@@ -80,17 +80,16 @@ class Lineage:
         return sorted(below, key=lambda clade: len(clade[1]))
 
     def pruned(self, cell_types: Sequence[str]) -> "Lineage":
-        """The tree of just these cell types, all of which must be leaves."""
+        """The tree of just these cell types, each of which must name a leaf."""
         leaves = self.leaves
-        loosely = {_loose(leaf): leaf for leaf in leaves if leaf not in cell_types}
-        by_leaf = {n if n in leaves else loosely.get(_loose(n), n): n for n in cell_types}
-        absent = [name for name in cell_types if name not in map(by_leaf.get, leaves)]
+        leaf_of = {name: _leaf_for(name, leaves, cell_types) for name in cell_types}
+        absent = [name for name, leaf in leaf_of.items() if leaf is None]
         if absent:
             raise InputError(
                 f"the lineage has no leaf for {', '.join(map(repr, absent))}. "
                 f"Its leaves are {', '.join(leaves)}."
             )
-        return self._regrown(lambda leaf: [by_leaf[leaf]] if leaf in by_leaf else [])[0]
+        return self._regrown(lambda leaf: sorted(n for n in cell_types if leaf_of[n] == leaf))[0]
 
     def to_newick(self) -> str:
         return self._newick() + ";"
@@ -118,6 +117,18 @@ class Lineage:
             return kept
         taken = any(self.label in tree.leaves for tree in kept)
         return [Lineage("" if taken else self.label, tuple(kept))]
+
+
+def _leaf_for(name: str, leaves: Sequence[str], cell_types: Sequence[str]) -> str | None:
+    """The leaf of that name, or of another spelling, or of the same kind of blood cell."""
+    if name in leaves:
+        return name
+    spelled = [leaf for leaf in leaves if _loose(leaf) == _loose(name) and leaf not in cell_types]
+    # Naive and memory B cells both belong at a leaf B, but neither at the other's leaf.
+    broad = [leaf for leaf in leaves if not re.search("nv|naive|mem|treg", leaf.lower())]
+    kind = _blood_type(name)
+    found = spelled or [leaf for leaf in broad if kind and _blood_type(leaf) == kind]
+    return found[0] if len(found) == 1 else None
 
 
 def _loose(name: str) -> str:
@@ -181,13 +192,16 @@ _BLOOD_NAMES = {
 }
 
 
+def _blood_type(name: str) -> str | None:
+    plain = re.sub(r"[\W_]|cells?", "", name.lower())
+    return next((leaf for leaf, names in _BLOOD_NAMES.items() if re.fullmatch(names, plain)), None)
+
+
 def blood_lineage(cell_types: Sequence[str]) -> Lineage | None:
     """The blood tree with these names as its leaves, or None if one is no usual blood name."""
     at_leaf: dict[str, list[str]] = {leaf: [] for leaf in _BLOOD_NAMES}
     for name in sorted(cell_types):
-        plain = re.sub(r"[\W_]|cells?", "", name.lower())
-        leaf = next((k for k, names in _BLOOD_NAMES.items() if re.fullmatch(names, plain)), None)
-        if leaf is None:
+        if (leaf := _blood_type(name)) is None:
             return None
         at_leaf[leaf].append(name)
     return Lineage.from_newick(_BLOOD)._regrown(at_leaf.__getitem__)[0]

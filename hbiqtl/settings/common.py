@@ -104,20 +104,30 @@ class MethylationOptions(Settings):
     positions: Path | None = setting(
         None, reads=True, help="CpG positions for a bare matrix: a table, BED or array manifest."
     )
-    scale: Literal["auto", "as-is"] = setting(
-        "auto", help="auto takes beta values or M-values; as-is takes any linear phenotype."
+    scale: Literal["auto", "beta", "m", "as-is"] = setting(
+        "auto", help="auto tells beta values from M-values; as-is takes any linear phenotype."
     )
     max_missing_methylation: float = setting(
         0.2, minimum=0, maximum=0.9, help="Largest share of missing values for a CpG."
     )
     exclude_probes: Path | None = setting(
-        None, reads=True, help="CpGs to leave out, one ID a line."
+        None, reads=True, help="CpGs to leave out: one ID a line, or a table of masks."
     )
     window: int = setting(500_000, minimum=0, help="Test variants this many bp either side.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class SampleFiles(Settings):
+class CovariateKinds(Settings):
+    categorical: tuple[str, ...] = setting(
+        (), metavar="NAME,...", help="Covariates whose numbers are labels, such as batches."
+    )
+    quantitative: tuple[str, ...] = setting(
+        (), metavar="NAME,...", help="Covariates that look like labels but are amounts; * for all."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleFiles(CovariateKinds):
     proportions: Path = setting(reads=True, help="Cell proportions, a sample a row or column.")
     covariates: Path | None = setting(None, reads=True, help="Covariates, numbers or text.")
     cell_covariates: Path | None = setting(
@@ -130,7 +140,7 @@ class SampleFiles(Settings):
         None, reads=True, help="Relatives to allow for, instead of those found in the genotypes."
     )
     sample_map: Path | None = setting(
-        None, reads=True, help="Two columns that pair array IDs with donor IDs."
+        None, reads=True, help="Array IDs beside donor IDs, or an Illumina sample sheet."
     )
     samples: Path | None = setting(None, reads=True, help="Samples to keep, one ID a line.")
     merge_types: dict[str, str] = setting(

@@ -6,13 +6,19 @@ from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
-from hbiqtl.settings.common import MethylationOptions, Overwriting, Resources, VariantFilters
+from hbiqtl.settings.common import (
+    CovariateKinds,
+    MethylationOptions,
+    Overwriting,
+    Resources,
+    VariantFilters,
+)
 
 _FOR_SUMMARY = {"summary", "pairs_tested", "adjust"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Priors(VariantFilters, MethylationOptions, Overwriting, Resources):
+class Priors(VariantFilters, MethylationOptions, CovariateKinds, Overwriting, Resources):
     """Turn sorted cells from a few donors into priors for fit.
 
     Give the donors' genotypes and each type's methylation, or else a table of their summary

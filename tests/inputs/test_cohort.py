@@ -1,3 +1,4 @@
+import re
 import subprocess
 from pathlib import Path
 
@@ -42,11 +43,12 @@ def cohort(tmp_path):
     def write(name, content):
         return saved(tmp_path / name, joined(content) if isinstance(content, list) else content)
 
-    def read(genotyped=IDS, arrays=IDS, merge=(), drop=(), local=(), **contents):
+    def read(genotyped=IDS, arrays=IDS, merge=(), drop=(), local=(), kinds=(), **contents):
         contents.setdefault("proportions", shares())
         files = SampleFiles(
             merge_types=dict(merge),
             drop_types=drop,
+            **dict(kinds),
             local_covariates=tuple(write(f"local{i}.bed", c) for i, c in enumerate(local)),
             **{name: write(name, content) for name, content in contents.items()},
         )
@@ -187,7 +189,7 @@ def test_rounding_negatives_and_columns_that_are_no_cell_types(cohort):
 
 def test_merging_and_dropping_types(cohort):
     rows = shares(np.column_stack([SHARES, np.zeros(6)]), ["CD4+", "Mono", "CD8+ T", "Eos"])
-    with pytest.raises(InputError, match=r"'Eos' is exactly zero in 100%.*--merge-types.*--drop"):
+    with pytest.raises(InputError, match=r"'Eos' is zero.* in 100%.*--merge-types.*--drop"):
         cohort(proportions=rows)
     study = cohort(proportions=rows, merge={"T": "CD4++CD8+ T", "Mono": "Mono+Eos"})
     assert study.cell_types == ["T", "Mono"]
@@ -202,6 +204,174 @@ def test_the_limit_on_types_applies_after_merging(cohort):
     with pytest.raises(InputError, match="21 cell types; the limit is 20"):
         cohort(proportions=rows)
     assert len(cohort(proportions=rows, merge={"U": "T0+T1"}).cell_types) == 20
+
+
+PEOPLE = [f"{i}A" if i % 4 else f"P-{i}" for i in range(40)]
+MIXTURES = np.random.default_rng(0).dirichlet([6, 3, 2], 40).round(4)
+
+
+@pytest.fixture
+def forty(cohort):
+    def read(arrays=PEOPLE, **contents):
+        contents.setdefault("proportions", shares(MIXTURES, ids=PEOPLE))
+        return cohort(PEOPLE, arrays, **contents)
+
+    return read
+
+
+def with_column(name, values, base=MIXTURES):
+    return shares(np.column_stack([base, values]), ["CD4T", "Mono", "NK", name], PEOPLE)
+
+
+@pytest.mark.parametrize("noise", [1e-17, 1e-6])
+def test_a_solvers_noise_is_zero(forty, noise):
+    with pytest.raises(InputError, match=r"'Eos' is zero.*--drop-types"):
+        forty(proportions=with_column("Eos", np.linspace(-noise, noise, 40)))
+
+
+@pytest.mark.parametrize("whole", [1, 100])
+@pytest.mark.parametrize(
+    "values", [np.linspace(0.04, 0.06, 40), np.arange(20, 60), MIXTURES[:, 0] + MIXTURES[:, 2]]
+)
+def test_a_column_that_is_no_share_of_the_cells(forty, values, whole):
+    expected = forty().proportions
+    study = forty(proportions=with_column("CETYGO", values, MIXTURES * whole))
+    assert_allclose(study.proportions, expected)
+    assert "'CETYGO' not taken as cell types" in study.notes[0]
+    rows = with_column("extra", values * whole, MIXTURES * whole)
+    with pytest.raises(InputError, match="Leave 'extra' out with --drop-types"):
+        forty(proportions=rows)
+    assert_allclose(forty(proportions=rows, drop=("extra",)).proportions, expected)
+    assert forty(proportions=rows, drop=("extra,NK",)).cell_types == ["CD4T", "Mono"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("decimals", [2, 3, 8])
+def test_rare_types_are_kept_where_sums_are_rough(forty, seed, decimals):
+    rng = np.random.default_rng(seed)
+    exact, names = rng.dirichlet([30, 8, 5, 3, 1, 0.5], 40), list("ABCDEF")
+    for values in (exact, exact * rng.normal(1.02, 0.01, (40, 1))):
+        assert forty(proportions=shares(values.round(decimals), names, PEOPLE)).cell_types == names
+
+
+def as_r_names(ids):
+    return [name.replace("-", ".") if name[0] == "P" else f"X{name}" for name in ids]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_layout_of_covariates_gives_the_same_design(forty, seed):
+    rng = np.random.default_rng(seed)
+    pcs, order = rng.normal(0, 0.1, (40, 2)), rng.permutation(40)
+    rows = table(["PC1", "PC2"], pcs[order].T.tolist(), [PEOPLE[i] for i in order])
+    eigenvec = [[str(i // 2), *row] for i, row in enumerate(rows[1:])]
+    for content in (
+        rows,
+        rows + rows[3:5],
+        transposed(rows),
+        [["id", *as_r_names(transposed(rows)[0][1:])], *transposed(rows)[1:]],
+        joined(eigenvec, " "),
+        eigenvec,
+        [["#FID", "IID", "PC1", "PC2"], *eigenvec],
+    ):
+        study = forty(covariates=content)
+        assert (study.samples, study.covariate_names) == (sorted(PEOPLE), ["PC1", "PC2"])
+        assert_array_equal(study.covariates, pcs[np.argsort(PEOPLE)])
+        assert not any(name in " ".join(study.notes) for name in PEOPLE)
+
+
+def test_every_layout_of_a_sample_map_gives_the_same_pairs(forty):
+    chips = [
+        (str(9 * 10**11 + i // 8), f"R0{i % 8}C01")
+        for i in np.random.default_rng(0).permutation(40)
+    ]
+    arrays = list(map("_".join, chips))
+    sheet = [[name, *chip] for name, chip in zip(PEOPLE, chips, strict=True)]
+    controls = [["control", "7", "R01C01"], ["control", "7", "R02C01"]]
+    illumina = [["Sample_Name", "Sentrix_ID", "Sentrix_Position"], *sheet, *controls]
+    for content in (
+        transposed([arrays, PEOPLE]),
+        "[Header],,\nProject Name,blood,\n[Data],,\n" + joined(illumina, ","),
+        [["donor", "Slide", "Array"], *sheet, sheet[0]],
+        table(["Basename"], [[f"idat/{name}" for name in arrays]], PEOPLE),
+    ):
+        for written in (arrays, as_r_names(arrays)):
+            study = forty([*written, "7_R01C01", "7_R02C01"], sample_map=content)
+            pairs = dict(zip(study.samples, study.methylation_ids, strict=True))
+            assert pairs == dict(zip(PEOPLE, written, strict=True))
+
+
+def test_ids_that_r_altered_are_matched_and_counted(forty):
+    arrays = as_r_names(PEOPLE[:20]) + PEOPLE[20:]
+    study = forty(arrays)
+    assert dict(zip(study.samples, study.methylation_ids, strict=True)) == dict(
+        zip(PEOPLE, arrays, strict=True)
+    )
+    assert study.notes == ["m.tsv: matched 20 IDs that R had altered."]
+
+
+@pytest.mark.parametrize(
+    ("true", "altered"),
+    [
+        ("0042", "42"),
+        ("42", "42.0"),
+        ("p9", "P9"),
+        ("P-9", "P_9"),
+        ("3-1", "1-Mar"),
+        ("200512330011", "2.00512E+11"),
+    ],
+)
+def test_nobody_is_lost_to_a_spelling(cohort, true, altered):
+    ids, other = [*IDS[:5], true], [*IDS[:5], altered]
+    for arrays, listed in ((other, ids), (ids, other)):
+        with pytest.raises(InputError, match=re.escape(repr(altered))):
+            cohort(ids, arrays, proportions=shares(ids=listed))
+        kept = cohort(ids, arrays, proportions=shares(ids=listed), samples="\n".join(IDS[:5]))
+        assert kept.samples == IDS[:5]
+
+
+def test_covariates_with_a_name_that_ids_can_have(forty):
+    names = ["mixture", "subject", "donor_id"]
+    columns = [MIXTURES[:, 0], ["maths", "art"] * 20, [f"d{i}" for i in range(40)]]
+    study = forty(covariates=table(names, columns, PEOPLE))
+    assert study.covariate_names == ["mixture", "subject=maths"]
+    assert "'donor_id' taken as further IDs" in study.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "levels"),
+    [
+        ("batch", [2, 5, 9, 11]),
+        ("SamplePlate", [0, 1, 2, 3]),
+        ("x", [1.0, 2.0, 3.0, 4.0]),
+        ("x", [200512330011 + 7 * i for i in range(4)]),
+    ],
+)
+def test_numbers_that_could_be_labels_must_be_declared(forty, name, levels):
+    rows, values = table([name], [levels * 10], sorted(PEOPLE)), np.array(levels * 10)
+    with pytest.raises(InputError, match=f"'{name}' has 4 whole.*--categorical.*--quantitative"):
+        forty(covariates=rows)
+    study = forty(cell_covariates=rows, kinds={"categorical": (name,)})
+    coded = [float(column.partition("=")[2]) for column in study.cell_covariate_names]
+    assert len(set(coded)) == 3
+    assert_array_equal(study.cell_covariates, values[:, None] == coded)
+    for named in (name, "*"):
+        assert_array_equal(
+            forty(covariates=rows, kinds={"quantitative": (named,)}).covariates[:, 0], values
+        )
+
+
+def test_ages_counts_and_two_codes_are_quantities(forty):
+    columns = {
+        "age": [1, 2, 3, 4, 5],
+        "age_at_study": [30, 41, 52, 63, 7],
+        "platelets": [150, 210, 340, 199, 260],
+        "falls": [0, 1, 2, 3, 4],
+        "n_visits": [1, 2, 3, 1, 1],
+        "batch": [1, 2, 1, 2, 2],
+        "smoker": [0, 1, 0, 0, 1],
+    }
+    study = forty(covariates=table(columns, [c * 8 for c in columns.values()], sorted(PEOPLE)))
+    assert dict(zip(study.covariate_names, study.covariates[:5].T.tolist(), strict=True)) == columns
 
 
 def bed(*segments):
@@ -222,7 +392,7 @@ U, V, W = [0, 1, 2, 0, 1, 2], [2, 1, 0, 0.5, 0, 0], [0.1, 0.2, 0.3, 0.4, 0.5, 10
         ({"arrays": ARRAYS, "sample_map": [*PAIRS, [ARRAYS[0], "Z"]]}, "array 'R00C01' twice"),
         ({"arrays": ARRAYS, "sample_map": [*PAIRS[1:], [ARRAYS[0], "A"]]}, "'A' two arrays"),
         ({"sample_map": "x\ty\n"}, "needs one column of methylation IDs"),
-        ({"proportions": shares() + shares()[4:5]}, "lists sample 'A' twice"),
+        ({"proportions": shares() + shares(SHARES[::-1])[4:5]}, "lists sample 'A' twice"),
         ({"proportions": shares(names=["NK", "B cell", "NK"])}, "has 'NK' twice"),
         ({"proportions": [shares()[0][:-1], *shares()[1:]]}, "name missing from the header"),
         ({"proportions": changed(shares(), 4, 1, "0.6")}, "do not sum to 0.9-1.1.* for 'A'\\."),
@@ -236,9 +406,18 @@ U, V, W = [0, 1, 2, 0, 1, 2], [2, 1, 0, 0.5, 0, 0], [0.1, 0.2, 0.3, 0.4, 0.5, 10
         ({"covariates": table(["age"], [AGES])[1:]}, "Add a header row"),
         ({"covariates": changed(table(["age"], [AGES]), 5, 1, "old")}, "sample 'B', 'old' is not"),
         ({"covariates": changed(table(["age"], [AGES]), 5, 1, "Inf")}, "infinite for 'B'"),
-        ({"covariates": table(["chip"], [list("uvwxyy")])}, "'chip' is text with 5 values among 6"),
+        ({"covariates": table(["chip"], [list("uvwxyy")])}, "'chip' has 5 levels among 6"),
         ({"covariates": table(["sex"], [list("FMFMfM")])}, "both 'F' and 'f'"),
         ({"covariates": table(["age", "bmi"], [AGES, ["NA"] * 6])}, "'bmi' is missing for 6 of 6"),
+        ({"covariates": [[i, i, "31.5", "0.2"] for i in IDS]}, "Add a header row"),
+        (
+            {"covariates": table(["age"], [AGES]), "kinds": {"categorical": ("age,sx",)}},
+            "names 'sx', but the covariates are 'age'",
+        ),
+        (
+            {"covariates": table(["sex"], [SEXES]), "kinds": {"quantitative": ("sex",)}},
+            "'F' is not a number",
+        ),
         ({"kinship": "ID1\tID2\tz\nA\tB\t1\n"}, "needs a column named Kinship"),
         ({"kinship": "ID1\tID2\tKinship\nA\tB\t1\n"}, "implies a relationship of 2"),
         ({"kinship": "ID1\tID2\tKinship\nx\ty\t0.25\n"}, "no sample in common"),

@@ -1,8 +1,11 @@
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from hbiqtl.dataset.beta_matrix import read_beta
 from hbiqtl.errors import InputError
 from hbiqtl.inputs import matrix as matrix_module
 from hbiqtl.inputs import text
@@ -61,6 +64,11 @@ LAYOUTS = [
     ("IlmnID CHR MAPINFO UCSC_RefGene_Name", "{id} {chrom} {pos} A;B"),
     ("CpG_chrm CpG_beg CpG_end Probe_ID", "{chrom} {start} {after} {id}"),
     ("geneid chr left right", "{id} {chrom} {pos} {after}"),
+    ("probe_id type start end chromosome", "{id} II {start} {after} {chrom}"),
+    ("cpg chr start end", "{id} {chrom} {pos} {pos}"),
+    ("name chrom chromStart chromEnd", "{id} {chrom} {start} {pos}"),
+    ("Probe_ID CpG_chrm CpG_beg", "{id} {chrom} {start}"),
+    ("cpg seqnames start end", "{id} {chrom} {pos} {after}"),
 ]
 
 
@@ -88,6 +96,8 @@ def test_files_of_positions(file, header, pattern):
         ("cg1\t1\t500\n", "has no header"),
         ("cpg\tchr\tpos\ncg1\t1\t5\ncg1\tchr1\t5\ncg1\t2\t5\n", "'cg1' at both 1:5 and 2:5"),
         ("cpg\tchr\tpos\ncg1\t1\t5.5\n", "5.5 is not a position"),
+        ("cpg\tchr\tstart\ncg1\t1\t5\n", "'start' counts from 0 or from 1.*chromStart.*pos"),
+        ("cpg\tchr\tstart\tend\ncg1\t1\t5\t6\n", "counts from 0 or from 1"),
         ("cpg\tchr\tpos\ncg1\t0\t0\n", "gives no CpG a position"),
     ],
 )
@@ -115,6 +125,54 @@ def test_annotation_columns_are_not_samples(file):
     assert whole(matrix)[3].tolist() == [[0.5, 0.25]]
 
 
+SEVERAL_COLUMNS = [
+    ["{}"],
+    ["{}.AVG_Beta", "{}.Signal_A", "{}.Signal_B", "{}.Avg_NBEADS_A", "{}.Detection Pval"],
+    ["{}_beta", "{}_cov"],
+    ["{}", "Detection Pval"],
+    ["{}", "{} Methylated signal", "{} Unmethylated signal", "{}.detP"],
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_layout_gives_the_same_matrix(file, seed):
+    rng = np.random.default_rng(seed)
+    values, pos = rng.random((7, 3)), rng.integers(1, 10**8, 7).tolist()
+    ids, chrom = [f"cg{i}" for i in rng.permutation(7)], rng.choice(["1", "X"], 7).tolist()
+    for (header, pattern), measures in itertools.product(LAYOUTS, SEVERAL_COLUMNS):
+        rows = [header.split() + [m.format(sample) for sample in SAMPLES for m in measures]]
+        for cpg, c, at, row in zip(ids, chrom, pos, values.tolist(), strict=True):
+            cells = [cell for value in row for cell in [repr(value)] + ["0"] * (len(measures) - 1)]
+            rows.append(
+                pattern.format(id=cpg, chrom=c, pos=at, start=at - 1, after=at + 1).split() + cells
+            )
+        matrix = open_matrix(file(joined(rows)))
+        *sites, found = whole(matrix)
+        assert (matrix.samples, sites) == (SAMPLES, [ids, chrom, pos]), rows[0]
+        assert_array_equal(found, values)
+
+
+def test_a_bed_that_r_numbered_counts_from_0(file):
+    assert_is_the_matrix(
+        file(FORMS_OF_NAMED_TABLES["write.csv with row numbers"](laid_out(*LAYOUTS[2])))
+    )
+
+
+def test_names_that_only_resemble_a_measure_are_samples(file):
+    names = ["Pancreas_beta", "Liver", "100_methylated"]
+    assert open_matrix(file(joined([["cpg", *names], ["cg1", *CELLS[1]]]))).samples == names
+
+
+def test_an_exactly_repeated_row_counts_once(file):
+    rows = laid_out(*LAYOUTS[0])
+    found = read_beta(open_matrix(file(joined([*rows[:2], *rows[1:], rows[2]]))), SAMPLES, 1)
+    assert (found.ids.to_pylist(), found.pos.tolist()) == (IDS, POS)
+    assert_array_equal(found.values, VALUES)
+    for other in ([*rows[1][:-1], "0.5"], ["cg03", "901", *rows[1][2:]]):
+        with pytest.raises(InputError, match="two rows for 'cg03', with different"):
+            read_beta(open_matrix(file(joined([*rows, other]))), SAMPLES, 1)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -125,6 +183,9 @@ def test_annotation_columns_are_not_samples(file):
         ("chr\tstart\tend\tid\tA\n1\t500\t501\tcg1\t0.5\t0.5\n", "name missing from the header"),
         ("id\tcg00000001\tcg00000002\nA\t0.5\t0.5\n", "Transpose"),
         ("cpg\tA\n", "no rows"),
+        ("ID_REF\tA Unmethylated signal\tA Methylated signal\ncg1\t70\t15\n", "intensities"),
+        ("TargetID\tA.Signal_A\tA.Signal_B\tA.Pval\ncg1\t70\t15\t0\n", "intensities"),
+        ("cpg\tA.Detection Pval\ncg1\t0.01\n", "no columns of numbers"),
         ("A\tB\n0.5\t0.5\n", "no column of CpG IDs"),
         ("cpg\tA\tB\ncg1\t0.5x\t0.5\n", "'0.5x' is not a number"),
         ("cpg\tA\ncg1\t0.5\n\t0.5\n", "row 2 has no CpG ID"),

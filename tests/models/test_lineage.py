@@ -66,6 +66,15 @@ def test_pruning_keeps_the_smallest_clades_name():
         tree.pruned(["B", "PanT"])
 
 
+def test_a_given_tree_takes_the_usual_names_of_blood_cells():
+    tree, names = Lineage.from_newick(BLOOD), ["Bcell", "CD4T", "CD8T", "NK", "Mono", "Gran"]
+    assert tree.pruned(names) == blood_lineage(names)
+    assert tree.pruned(["Bnv", "Gran", "Bmem"]).to_newick() == "((Bmem,Bnv)B,Gran);"
+    for text, name in [("(Bnv,NK);", "Bmem"), ("((Neu,CD15),NK);", "Gran"), (BLOOD, "Eos")]:
+        with pytest.raises(InputError, match=f"no leaf for '{name}'"):
+            Lineage.from_newick(text).pruned([name, "NK"])
+
+
 def test_clustering_ignores_gaps_and_the_order_of_types():
     profiles = np.array([[0.0, 9], [5, np.nan], [0.1, 0], [5.5, 0], [2, 0]])
     names = np.array([*"ACBDE"])

@@ -224,6 +224,14 @@ def test_values_of_no_clear_scale_are_refused(cohort, tmp_path, factor, words):
     assert not (tmp_path / "run").exists()
 
 
+def test_an_exactly_repeated_cpg_counts_once(cohort, run, tmp_path):
+    options = cohort.write(tmp_path)
+    lines = (path := tmp_path / "methylation.tsv").read_text().splitlines(keepends=True)
+    path.write_text("".join([lines[0], lines[3], *lines[1:]]))
+    hbiqtl("fit", *options, "--out", tmp_path / "run")
+    assert_frame_equal(table(run, "pairs"), table(tmp_path / "run", "pairs"))
+
+
 def test_redundant_covariates_are_dropped_by_name(cohort, run, tmp_path):
     extra = cohort.covariates.assign(one=1, months=12 * cohort.covariates["age"]).join(
         cohort.proportions.round(4)

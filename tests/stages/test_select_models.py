@@ -242,7 +242,7 @@ def test_fixed_priors_are_used(tmp_path):
 @pytest.mark.parametrize(
     ("sheet", "extra", "message"),
     [
-        (SHEET.replace("Neu", "Gran"), [], "blood.nwk: the lineage has no leaf for 'Gran'"),
+        (SHEET.replace("Neu", "Eos"), [], "blood.nwk: the lineage has no leaf for 'Eos'"),
         (SHEET.drop([3, 9, 15]), [], "group 'F' has no sample of 'NK'"),
         (SHEET.replace({"sample": {"F1_B": "F2_B"}}), [], "lists sample 'F2_B' twice"),
         (SHEET.assign(sex=["", *SHEET.sex[1:]]), [], "no sex for 'F1_B'"),
