@@ -5,7 +5,8 @@ from pathlib import Path
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import is_missing
-from hbiqtl.inputs.tables import EmptyTable, TableStream, read_ids, stream_table
+from hbiqtl.inputs.sniffer import EmptyTable
+from hbiqtl.inputs.tables import TableStream, read_ids, stream_table
 
 MASK_COLUMNS = ("MASK_general", "MASK.general", "M_general", "mask", "masked", "exclude")
 """The first of these that holds flags decides. SeSAMe's tables have many other masks."""
