@@ -31,7 +31,8 @@ class ValueRange:
     cpgs: int = 0
     varying_cpgs: int = 0
     """Those with enough values, not all alike. The next two are counted among them."""
-    unit_cpgs: int = 0
+    low_beta_cpgs: int = 0
+    """In [0, 0.2] throughout, as many CpGs' beta values are. M-values vary more than that."""
     centred_cpgs: int = 0
 
     def add(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -48,7 +49,7 @@ class ValueRange:
         varying = (low < high) & (values.shape[1] - n_missing >= MIN_SAMPLES)
         self.cpgs += len(values)
         self.varying_cpgs += int(varying.sum())
-        self.unit_cpgs += int((varying & (low >= 0) & (high <= 1)).sum())
+        self.low_beta_cpgs += int((varying & (low >= 0) & (high <= 0.2)).sum())
         self.centred_cpgs += _count_centred(values[varying & (low < 0) & (high > 0)])
         return low, high, n_missing
 
@@ -102,8 +103,8 @@ class ValueRange:
             return f"none of {self.cpgs:,} CpGs has the negative M-values of an unmethylated site"
         if samples := sum(count > 0.8 * self.cpgs for count in self.in_unit):
             return f"{samples:,} of the samples seem to have beta values, and the rest M-values"
-        if self.unit_cpgs > 0.25 * self.cpgs:
-            return f"{self.unit_cpgs:,} of the CpGs seem to have beta values, and the rest M-values"
+        if self.low_beta_cpgs > 0.05 * self.cpgs:
+            return f"at least {self.low_beta_cpgs:,} of the CpGs seem to have beta values"
         return None
 
 

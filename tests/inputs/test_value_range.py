@@ -52,7 +52,7 @@ def test_beta_values_and_m_values(requested):
         (np.where(RANKED > 1.2, -9, BETA), "missing value as NA"),
         (M + 10, "negative M-values"),
         (np.hstack([M, BETA[:, :2]]), "2 of the samples seem to have beta values"),
-        (np.vstack([M, BETA[:80]]), "80 of the CpGs seem to have beta values"),
+        (np.vstack([M, BETA[:80]]), "of the CpGs seem to have beta values"),
     ],
 )
 def test_other_values_stop_the_command(values, message):

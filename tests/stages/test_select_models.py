@@ -270,7 +270,7 @@ def test_bad_matrices_are_refused(tmp_path):
     for bad, message in [
         (values * 100, "Divide percentages by 100"),
         (stray, "'cg00000007' is -9 for 'F1_B'"),
-        (values.iloc[[0, 1, 2, 1]], "two rows for 'cg00000001'"),
+        (values.rename(index={"cg00000002": "cg00000001"}), "two rows for 'cg00000001'"),
         ([values, values.iloc[:, :1]], "both have sample 'F1_B'"),
         ([values.iloc[:, :18], values.iloc[:, 18:].rename(index=str.upper)], "has no CpG of"),
     ]:
