@@ -24,6 +24,8 @@ class ValueRange:
     count: int = 0
     least: float = 0
     greatest: float = 0
+    at_least_value: int = 0
+    """How many values equal `least`, if that is negative."""
     beyond_overshoot: int = 0
     beyond_m: int = 0
     in_unit: list[int] = field(default_factory=list)
@@ -40,7 +42,10 @@ class ValueRange:
         low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
         n_missing = np.isnan(values).sum(axis=1, dtype=np.int32)
         self.count += values.size - int(n_missing.sum())
-        self.least = float(np.fmin.reduce(low, initial=self.least))
+        if (least := float(np.fmin.reduce(low, initial=0))) < self.least:
+            self.least, self.at_least_value = least, 0
+        if least == self.least < 0:
+            self.at_least_value += int(np.count_nonzero(values[low == least] == least))
         self.greatest = float(np.fmax.reduce(high, initial=self.greatest))
         self.beyond_overshoot += _count_beyond(values, low, high, -OVERSHOOT, 1 + OVERSHOOT)
         self.beyond_m += _count_beyond(values, low, high, -MAX_M, MAX_M)
@@ -72,8 +77,8 @@ class ValueRange:
         if requested in ("beta", "m"):
             return requested
         outside = 1 - sum(self.in_unit) / self.count if self.count else 0
-        scale = "m" if outside > 0.5 else "beta"
-        doubt = self._against_m() if scale == "m" else self._against_beta(outside)
+        scale = "m" if outside > 1 / 3 else "beta"
+        doubt = self._against_m() if scale == "m" else self._against_beta()
         if self.centred_cpgs > 0.9 * self.varying_cpgs:
             doubt = (
                 "the CpGs have a mean of 0, as after centring or rank normalisation, so their "
@@ -87,9 +92,9 @@ class ValueRange:
             )
         return scale
 
-    def _against_beta(self, outside: float) -> str | None:
+    def _against_beta(self) -> str | None:
         stray = self.least < -2 * OVERSHOOT or self.greatest > 1 + 2 * OVERSHOOT
-        if stray or self.beyond_overshoot > 0.001 * self.count or outside > 1 / 3:
+        if stray or self.beyond_overshoot > 0.001 * self.count:
             return (
                 f"{self.count - sum(self.in_unit):,} of {self.count:,} lie outside [0, 1]: too few "
                 "for M-values, and further or more often than batch correction explains"
@@ -97,6 +102,10 @@ class ValueRange:
         return None
 
     def _against_m(self) -> str | None:
+        if not self.beyond_overshoot:
+            return "they lie too often outside [0, 1] for beta values, and too near for M-values"
+        if self.at_least_value > max(0.9 * self.beyond_overshoot, 1):
+            return f"{self.least:g} looks like a code for missing beta values"
         if self.cpgs < MIN_CPGS:
             return None
         if self.least >= -OVERSHOOT:

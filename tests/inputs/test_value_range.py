@@ -35,7 +35,7 @@ def test_beta_values_and_m_values(requested):
     assert ((CORRECTED < 0) | (CORRECTED > 1)).mean() > 0.05
     for values in (BETA, gappy(BETA), CORRECTED, np.full((2, 3), np.nan)):
         assert scale(values, requested) == "beta"
-    for values in (M, gappy(M), M[:, :3], M[M.min(axis=1) > 1][:1]):
+    for values in (M, gappy(M), M[:, :3], M / 5 + 0.3, M[M.min(axis=1) > 1][:1]):
         assert scale(values, requested) == "m"
 
 
@@ -48,7 +48,8 @@ def test_beta_values_and_m_values(requested):
         (BETA - BETA.mean(axis=1, keepdims=True), "mean of 0"),
         (BETA * 100, "Divide percentages"),
         (BETA * 9000, "intensities"),
-        (BETA * 1.5, r"outside \[0, 1\]"),
+        (BETA * 1.3, r"outside \[0, 1\]"),
+        (np.where(RANKED > -0.5, -1, BETA), "-1 looks like a code"),
         (np.where(RANKED > 1.2, -9, BETA), "missing value as NA"),
         (M + 10, "negative M-values"),
         (np.hstack([M, BETA[:, :2]]), "2 of the samples seem to have beta values"),

@@ -215,7 +215,7 @@ def test_m_values_give_the_same_results_as_beta_values(cohort, run, tmp_path):
     assert_frame_equal(table(run, "meqtls.parquet"), table(other, "meqtls.parquet"), rtol=1e-7)
 
 
-@pytest.mark.parametrize(("factor", "words"), [(100, "as-is"), (1.5, "outside [0, 1]")])
+@pytest.mark.parametrize(("factor", "words"), [(100, "as-is"), (2, "--scale m")])
 def test_values_of_no_clear_scale_are_refused(cohort, tmp_path, factor, words):
     options = cohort.changed(methylation=cohort.methylation * factor).write(tmp_path)
     message = refusal("fit", *options, "--out", tmp_path / "run")
