@@ -110,7 +110,10 @@ class ValueRange:
             return None
         if self.least >= -OVERSHOOT:
             return f"none of {self.cpgs:,} CpGs has the negative M-values of an unmethylated site"
-        if samples := sum(count > 0.8 * self.cpgs for count in self.in_unit):
+        # A mixture has two kinds of sample, with few between.
+        shares = np.array(self.in_unit) / self.cpgs
+        samples, between = (shares > 0.8).sum(), ((shares > 0.4) & (shares <= 0.8)).mean()
+        if samples and between < 0.1:
             return f"{samples:,} of the samples seem to have beta values, and the rest M-values"
         if self.low_beta_cpgs > 0.05 * self.cpgs:
             return f"at least {self.low_beta_cpgs:,} of the CpGs seem to have beta values"

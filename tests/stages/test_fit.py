@@ -356,7 +356,7 @@ def test_check_and_fit_refuse_the_same_inputs(cohort, tmp_path, command):
     out = ["--out", tmp_path / "run"] if command == "fit" else []
     changes = {
         "16 samples": {"proportions": cohort.proportions[:16]},
-        "'cg0000'": {"methylation": cohort.methylation.iloc[[0, 1, 0]]},
+        "'cg0000'": {"methylation": cohort.methylation.iloc[[0, 1, 0]].mul([1, 1, 0.9], axis=0)},
         "contig_absent": {"cpgs": cohort.cpgs.assign(CHR="NC_000001.11")},
         "follows from": {"proportions": cohort.proportions.eval("C = C / 2").eval("D = C")},
     }
