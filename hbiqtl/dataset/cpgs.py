@@ -26,6 +26,8 @@ class Cpgs:
     pos: np.ndarray
     row: np.ndarray
     """Where their values lie in the methylation cache."""
+    segment: np.ndarray | None = None
+    """Which of the dataset's local covariates apply, if it has any."""
 
     @classmethod
     def by_contig(cls, index: pa.Table) -> Iterator["Cpgs"]:
@@ -35,13 +37,15 @@ class Cpgs:
         for contig, (start, stop) in zip(runs.values.to_pylist(), bounds, strict=True):
             rows = index.slice(start, stop - start)
             ids = rows["cpg_id"].combine_chunks()
-            yield cls(contig, ids, rows["pos"].to_numpy(), rows["row"].to_numpy())
+            segment = rows["segment"].to_numpy() if "segment" in rows.column_names else None
+            yield cls(contig, ids, rows["pos"].to_numpy(), rows["row"].to_numpy(), segment)
 
     def __len__(self) -> int:
         return len(self.pos)
 
     def __getitem__(self, span: slice) -> "Cpgs":
-        return Cpgs(self.contig, self.ids[span], self.pos[span], self.row[span])
+        segment = None if self.segment is None else self.segment[span]
+        return Cpgs(self.contig, self.ids[span], self.pos[span], self.row[span], segment)
 
 
 def named(index: pa.Table, ids: Collection[str]) -> np.ndarray:

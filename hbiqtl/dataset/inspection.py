@@ -28,6 +28,8 @@ class Inspection:
     cohort: Cohort
     design: Design
     """Without relatives or local covariates."""
+    covariates: np.ndarray
+    """(samples, covariates_used)."""
     covariates_used: list[str]
     covariates_dropped: list[str]
     shrinkage: np.ndarray
@@ -60,6 +62,7 @@ def inspect_inputs(settings: Scan) -> Inspection:
         matrix,
         cohort,
         design,
+        np.delete(columns, redundant, axis=1),
         [name for i, name in enumerate(names) if i not in redundant],
         [names[i] for i in redundant],
         _shrinkage(settings, cohort),

@@ -1,8 +1,8 @@
-"""A methylation matrix in the cache: binary rows, and an index of them sorted by position."""
+"""A methylation matrix in the cache: rows in single precision, and an index of them by position."""
 
 import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,78 @@ from hbiqtl.inputs.matrix import Block, Matrix, distinct_rows
 from hbiqtl.inputs.positions import read_positions
 from hbiqtl.inputs.value_range import ValueRange
 from hbiqtl.store.atomic import read_json, write_json
-from hbiqtl.store.cache import Cache
+from hbiqtl.store.cache import Cache, is_whole
 from hbiqtl.store.tables import read_arrow, write_arrow
 
 log = logging.getLogger(__name__)
+
+BLOCK_VALUES = 2**18
+
+
+@dataclass(frozen=True)
+class Methylation:
+    """Some samples of a stored matrix."""
+
+    folder: Path
+    width: int
+    columns: np.ndarray
+
+    def values(self, rows: np.ndarray) -> np.ndarray:
+        """(len(rows), samples) as the file gave them, with NaN for gaps."""
+        return self._read(rows).astype(np.float64)
+
+    def blocks(self) -> Iterator[Block]:
+        """Every row, in the file's order."""
+        labels, size = read_arrow(self.folder / "rows.arrow"), max(1, BLOCK_VALUES // self.width)
+        for start in range(0, len(labels), size):
+            own = {
+                name: labels[name].chunk(0)[start : start + size] for name in labels.column_names
+            }
+            pos = own["pos"].to_numpy() if "pos" in own else None
+            values = self._read(start + np.arange(len(own["cpg_id"])))
+            yield Block(own["cpg_id"], own.get("chrom"), pos, values)
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        # Mapping the file would count every page that was touched as this process's memory.
+        out = np.empty((len(rows), self.width), np.float32)
+        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
+        with (self.folder / "values.f32").open("rb") as file:
+            for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
+                file.seek(int(rows[start]) * self.width * 4)
+                if file.readinto(out[start:stop].data) != out[start:stop].nbytes:
+                    raise InputError(f"{self.folder}: was cut short while in use. Run again.")
+        in_order = np.array_equal(self.columns, np.arange(self.width))
+        return out if in_order else out.take(self.columns, axis=1)
+
+
+def stored_methylation(
+    cache: Cache, key: Any, samples: list[str], open_file: Callable[[], Matrix], threads: int
+) -> Methylation:
+    """Parse `samples` of a matrix, unless an entry has them among its own. key: its digest."""
+    name = cache.place("methylation", key).name
+    entries = (folder for folder in sorted(cache.path.glob(f"{name}-*")) if is_whole(folder))
+    folder = next(
+        (one for one in entries if {*read_json(one / "samples.json")} >= {*samples}), None
+    )
+    if folder is None:
+        folder = cache.entry(name, samples, functools.partial(_parse, open_file, samples, threads))
+    column_of = {sample: i for i, sample in enumerate(read_json(folder / "samples.json"))}
+    return Methylation(folder, len(column_of), np.array([column_of[one] for one in samples]))
+
+
+def _parse(open_file: Callable[[], Matrix], samples: list[str], threads: int, folder: Path) -> None:
+    matrix, labels = open_file(), []
+    log.info("Reading %s", matrix.path)
+    with (folder / "values.f32").open("wb") as file:
+        for block in matrix.blocks(samples, threads):
+            file.write(block.values.astype(np.float32).data)
+            place = {} if block.chrom is None else {"chrom": block.chrom, "pos": block.pos}
+            labels.append(pa.table({"cpg_id": block.ids} | place))
+    if not labels:
+        raise InputError(f"{matrix.path}: no CpGs below the header.")
+    write_arrow(folder / "rows.arrow", pa.concat_tables(labels))
+    write_json(folder / "samples.json", samples)
+    open_file()  # It checks that the file has not changed meanwhile.
 
 
 @dataclass(frozen=True)
@@ -32,30 +100,14 @@ class Survey:
     n_samples: int
     value_range: ValueRange
 
-
-@dataclass(frozen=True)
-class Methylation(Survey):
-    folder: Path
+    def save(self, folder: Path) -> None:
+        write_arrow(folder / "index.arrow", self.index)
+        write_json(folder / "survey.json", [self.n_samples, vars(self.value_range)])
 
     @classmethod
-    def open(cls, folder: Path, n_samples: int) -> "Methylation":
-        value_range = ValueRange(**read_json(folder / "range.json"))
-        return cls(read_arrow(folder / "index.arrow"), n_samples, value_range, folder)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Travel to a worker as a path: the index grows with the genome, and so do the tasks."""
-        return self.open, (self.folder, self.n_samples)
-
-    def values(self, rows: np.ndarray) -> np.ndarray:
-        """(len(rows), samples) as the file gave them, with NaN for gaps."""
-        out = np.empty((len(rows), self.n_samples))
-        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
-        with (self.folder / "values.f64").open("rb") as file:
-            for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
-                file.seek(int(rows[start]) * self.n_samples * 8)
-                if file.readinto(out[start:stop].data) != out[start:stop].nbytes:
-                    raise InputError(f"{self.folder}: the cache is cut short. Delete it and rerun.")
-        return out
+    def load(cls, folder: Path) -> "Survey":
+        n_samples, value_range = read_json(folder / "survey.json")
+        return cls(read_arrow(folder / "index.arrow"), n_samples, ValueRange(**value_range))
 
 
 def require_positions(matrix: Matrix, positions: Path | None) -> None:
@@ -64,33 +116,6 @@ def require_positions(matrix: Matrix, positions: Path | None) -> None:
             f"{matrix.path}: no chromosome and position columns. Give the CpGs' positions with "
             "--positions (a table, BED or array manifest)."
         )
-
-
-def cached_methylation(
-    cache: Cache, matrix: Matrix, samples: list[str], positions: Path | None, key: Any, threads: int
-) -> Methylation:
-    """Parse `samples` of a matrix once. key: the digests of its files and of `positions`."""
-    require_positions(matrix, positions)
-    build = functools.partial(_build, matrix, samples, positions, threads)
-    folder = cache.entry("methylation", [key, samples], build)
-    # Arrow would keep what sorting the index took, on top of all that follows.
-    pa.default_memory_pool().release_unused()
-    return Methylation.open(folder, len(samples))
-
-
-def _build(
-    matrix: Matrix, samples: list[str], positions: Path | None, threads: int, folder: Path
-) -> None:
-    def saved_blocks() -> Iterator[Block]:
-        with (folder / "values.f64").open("wb") as file:
-            for block in matrix.blocks(samples, threads):
-                file.write(block.values.data)
-                yield block
-
-    log.info("Reading %s", matrix.path)
-    found = survey(matrix.path, saved_blocks(), len(samples), positions)
-    write_arrow(folder / "index.arrow", found.index)
-    write_json(folder / "range.json", vars(found.value_range))
 
 
 def survey(path: Path, blocks: Iterable[Block], n_samples: int, positions: Path | None) -> Survey:

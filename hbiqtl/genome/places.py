@@ -43,6 +43,12 @@ def between(places: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.n
     return np.searchsorted(places, low), np.searchsorted(places, high, "right")
 
 
+def window_bounds(
+    variant_pos: np.ndarray, cpg_pos: np.ndarray, window: int
+) -> tuple[np.ndarray, np.ndarray]:
+    return between(variant_pos, cpg_pos - window, cpg_pos + window)
+
+
 def locate(places: np.ndarray, ids: pa.Array, at: np.ndarray, named: pa.Array) -> np.ndarray:
     """Where each variant (at, named) is among (places, ids), or -1. IDs are unique at one place."""
     owner, candidate = ranges(*between(places, at, at))

@@ -25,6 +25,11 @@ def to_m_scale(values: np.ndarray, scale: str) -> np.ndarray:
     return m_values(values) if scale == "beta" else values
 
 
+def mixing_divisor(mean_beta: np.ndarray) -> np.ndarray:
+    """The change in beta value that one M-value makes, at a CpG's mean."""
+    return np.log(2) * mean_beta * (1 - mean_beta)
+
+
 def to_mixing_scale(values: np.ndarray, scale: str) -> tuple[np.ndarray, np.ndarray]:
     """Values on the scale where cells mix, in M-value units, and each CpG's mean beta value.
 
@@ -34,4 +39,4 @@ def to_mixing_scale(values: np.ndarray, scale: str) -> tuple[np.ndarray, np.ndar
         return values, np.full(len(values), np.nan)
     beta = clipped_beta(values) if scale == "beta" else beta_values(values)
     mean = np.nanmean(beta, axis=1)
-    return beta / (np.log(2) * mean * (1 - mean))[:, None], mean
+    return beta / mixing_divisor(mean)[:, None], mean

@@ -1,4 +1,4 @@
-"""A worker's two tasks on one part of the genome: store and count it, then find strong pairs."""
+"""A worker's two tasks on one chunk of the genome: store and count it, then find strong pairs."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,20 +8,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.dataset.genotypes import cached_genotypes
+from hbiqtl.dataset.genotypes import StoredGenotypes
 from hbiqtl.dataset.methylation import Methylation
+from hbiqtl.genome.places import window_bounds
 from hbiqtl.inputs import arrow
-from hbiqtl.inputs.genotypes import GenotypeFiles
 from hbiqtl.models.priors.adjustment import BINS, Adjustment
 from hbiqtl.models.priors.correlation import prior_correlations
 from hbiqtl.models.priors.regression import SortedType, enough_carriers
 from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.scan.design import Design
-from hbiqtl.priors.folder import PriorsData, integers_of, rows_column, rows_of
-from hbiqtl.scan.locus import read_windows, window_bounds
+from hbiqtl.priors.folder import PriorsData, integers_of
 from hbiqtl.settings.priors import Priors
-from hbiqtl.store.cache import Cache
-from hbiqtl.store.tables import read_arrow
+from hbiqtl.store.tables import read_arrow, rows_column, rows_of
 
 
 @dataclass(frozen=True)
@@ -34,11 +32,10 @@ class CellType:
 
 
 @dataclass(frozen=True)
-class Job:
+class Build:
     settings: Priors
-    cache: Cache
-    genotype_files: GenotypeFiles
-    donors: list[str]
+    genotypes: StoredGenotypes
+    """Of all the types' donors."""
     types: list[CellType]
     sites: Path
     """cpg_id, pos, and `rows`: where each type's cache has the site, or -1."""
@@ -46,13 +43,13 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Part:
+class DonorChunk:
     number: int
     contig: str
     start: int
     stop: int
     seen: int
-    """The last position that an earlier part's windows hold."""
+    """The last position that an earlier chunk's windows hold."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class _Tested:
-    """The CpGs and variants of a part that one type tests."""
+    """The CpGs and variants of a chunk that one type tests."""
 
     cells: SortedType
     sites: np.ndarray
@@ -77,15 +74,14 @@ class _Tested:
     stop: np.ndarray
 
 
-def store_part(task: tuple[Job, Part]) -> Tally:
-    job, part = task
-    settings, count = job.settings, len(job.types)
-    sites = read_arrow(job.sites).slice(part.start, part.stop - part.start)
+def store_chunk(task: tuple[Build, DonorChunk]) -> Tally:
+    build, chunk = task
+    settings, count = build.settings, len(build.types)
+    sites = read_arrow(build.sites).slice(chunk.start, chunk.stop - chunk.start)
     pos = integers_of(sites, "pos")
-    genotypes = cached_genotypes(job.cache, job.genotype_files, job.donors, settings)
-    found = read_windows(genotypes, part.contig, pos, settings.window)
+    found = build.genotypes.near(chunk.contig, pos, settings.reach())
     least = settings.min_carriers or 0
-    usable = [enough_carriers(found.dosages[:, kind.columns], least) for kind in job.types]
+    usable = [enough_carriers(found.dosages[:, kind.columns], least) for kind in build.types]
     variants = {
         "pos": arrow.from_numpy(found.pos),
         "ref": found.ref,
@@ -94,36 +90,36 @@ def store_part(task: tuple[Job, Part]) -> Tally:
         "usable": rows_column(np.column_stack(usable).astype(np.uint8)),
     }
     columns = {"cpg_id": sites["cpg_id"], "pos": sites["pos"]}
-    for k, (kind, rows) in enumerate(zip(job.types, rows_of(sites, "rows").T, strict=True)):
+    for k, (kind, rows) in enumerate(zip(build.types, rows_of(sites, "rows").T, strict=True)):
         values = np.full((len(rows), len(kind.columns)), np.nan, np.float32)
         values[rows >= 0] = to_m_scale(kind.methylation.values(rows[rows >= 0]), kind.scale)
         columns[f"values_{k}"] = rows_column(values)
 
-    fates = {reason: int((at > part.seen).sum()) for reason, at in found.dropped.items()}
-    fates["tested"] = int((found.pos > part.seen).sum())
+    fates = {reason: int((at > chunk.seen).sum()) for reason, at in found.dropped.items()}
+    fates["tested"] = int((found.pos > chunk.seen).sum())
     cpgs, tests = np.zeros((2, count), int)
     tally = Tally(cpgs, tests, np.zeros((count, BINS), int), Counter(fates))
-    residuals = np.zeros((len(pos), count, len(job.donors)), np.float32)
-    for k, tested in _tested(job, pa.table(columns), pa.table(variants)):
+    residuals = np.zeros((len(pos), count, len(build.genotypes.samples)), np.float32)
+    for k, tested in _tested(build, pa.table(columns), pa.table(variants)):
         cells, first, stop = tested.cells, tested.first, tested.stop
         tally.cpgs[k] = np.count_nonzero((cells.df > 0) & (stop > first))
         tally.tests[k] = cells.count_tests(first, stop)
         if settings.adjust == "bh":
             tally.histogram[k] = cells.histogram(tested.dosages, first, stop)
-        residuals[tested.sites[:, None], k, job.types[k].columns] = cells.residuals
+        residuals[tested.sites[:, None], k, build.types[k].columns] = cells.residuals
     windows = window_bounds(found.pos, pos, settings.window)
     columns["correlation"] = rows_column(prior_correlations(residuals, found.dosages, *windows))
-    job.data.write(f"{part.number}.sites", columns)
-    job.data.write(f"{part.number}.variants", variants)
+    build.data.write(f"{chunk.number}.sites", columns)
+    build.data.write(f"{chunk.number}.variants", variants)
     return tally
 
 
-def select_part(task: tuple[Job, Part, list[Adjustment]]) -> np.ndarray:
-    """Store the part's strong pairs, and count them by type."""
-    job, part, adjustments = task
-    sites, variants = (job.data.read(f"{part.number}.{name}") for name in ("sites", "variants"))
+def select_chunk(task: tuple[Build, DonorChunk, list[Adjustment]]) -> np.ndarray:
+    """Store the chunk's strong pairs, and count them by type."""
+    build, chunk, adjustments = task
+    sites, variants = (build.data.read(f"{chunk.number}.{name}") for name in ("sites", "variants"))
     found = [np.empty((3, 0), np.int32)]
-    for k, tested in _tested(job, sites, variants):
+    for k, tested in _tested(build, sites, variants):
         cpg, variant = tested.cells.strong_pairs(
             tested.dosages, tested.first, tested.stop, adjustments[k]
         )
@@ -131,12 +127,12 @@ def select_part(task: tuple[Job, Part, list[Adjustment]]) -> np.ndarray:
         found.append(np.array(pairs, np.int32))
     strong = np.hstack(found)
     columns = zip(("site", "variant", "type"), map(arrow.from_numpy, strong), strict=True)
-    job.data.write(f"{part.number}.strong", dict(columns))
-    return np.bincount(strong[2], minlength=len(job.types))
+    build.data.write(f"{chunk.number}.strong", dict(columns))
+    return np.bincount(strong[2], minlength=len(build.types))
 
 
-def _tested(job: Job, sites: pa.Table, variants: pa.Table) -> Iterator[tuple[int, _Tested]]:
-    for k, kind in enumerate(job.types):
+def _tested(build: Build, sites: pa.Table, variants: pa.Table) -> Iterator[tuple[int, _Tested]]:
+    for k, kind in enumerate(build.types):
         values = rows_of(sites, f"values_{k}")
         rows = np.flatnonzero(~np.isnan(values).all(axis=1))
         usable = np.flatnonzero(rows_of(variants, "usable")[:, k])
@@ -147,6 +143,6 @@ def _tested(job: Job, sites: pa.Table, variants: pa.Table) -> Iterator[tuple[int
             windows = window_bounds(
                 integers_of(variants, "pos")[usable],
                 integers_of(sites, "pos")[rows],
-                job.settings.window,
+                build.settings.window,
             )
             yield k, _Tested(cells, rows, usable, dosages, *windows)

@@ -1,23 +1,25 @@
-"""The donors' data, lined up with a piece of the scan, and regressed again for chosen pairs."""
+"""The donors' data, lined up with a locus of the scan, and regressed again for chosen pairs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from hbiqtl.dataset.cpgs import Cpgs
-from hbiqtl.genome.places import between
+from hbiqtl.genome.places import between, window_bounds
 from hbiqtl.inputs.alleles import match_variants
 from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.models.priors.adjustment import Adjustment, prior_moments
 from hbiqtl.models.priors.regression import SortedType
-from hbiqtl.models.scale import beta_values
+from hbiqtl.models.scale import beta_values, mixing_divisor
 from hbiqtl.models.scan.design import Design, make_design
 from hbiqtl.models.scan.emiwls import Prior
-from hbiqtl.priors.folder import PriorsFolder, column_of, integers_of, rows_of
-from hbiqtl.priors.matching import PairPriors, all_with, in_batch, match_sites
-from hbiqtl.scan.locus import Batch, Locus, window_bounds
+from hbiqtl.priors.folder import PriorsFolder, integers_of
+from hbiqtl.priors.matching import all_with, in_batch, match_sites
+from hbiqtl.scan.batch import PairPriors
+from hbiqtl.scan.locus import Batch, Locus
+from hbiqtl.store.tables import column_of, rows_of
 
 MIN_SHARED_VARIANTS = 0.02
 """Of the sparser set. Two genome builds share a few in a thousand by chance."""
@@ -51,10 +53,10 @@ class DonorPriors:
             adjustment = Adjustment(notes[k]["pairs_tested"], arrays.get(f"q_values_{k}"))
             self.types.append(_Type(k, place, design, arrays[f"columns_{k}"], adjustment))
 
-    def types_without_cpgs(self, index: pa.Table) -> list[int]:
+    def types_without_cpgs(self, contigs: Iterable[Cpgs]) -> list[int]:
         """The types, by number, that have a value at none of these CpGs."""
         lacking = [kind.number for kind in self.types]
-        for cpgs in Cpgs.by_contig(index):
+        for cpgs in contigs:
             for sites in self._tables_near(cpgs, "sites"):
                 shared = np.isin(integers_of(sites, "pos"), cpgs.pos)
                 lacking = [
@@ -88,7 +90,7 @@ class DonorPriors:
 
 
 class DonorLocus:
-    """Rows follow the piece's CpGs or variants, and dosages count the bulk cohort's ALT."""
+    """Rows follow the locus's CpGs or variants, and dosages count the bulk cohort's ALT."""
 
     def __init__(self, source: DonorPriors, locus: Locus) -> None:
         self.types, self._locus, folder = source.types, locus, source.folder
@@ -100,7 +102,7 @@ class DonorLocus:
         self._dosages = np.zeros((len(variants), len(folder.notes["donors"])), np.float32)
         self._sign = np.zeros(len(variants), np.int8)
         self._placed = np.zeros(len(variants), bool)
-        reach, strong = locus.dataset.settings.window, [np.empty((2, 0), np.int64)]
+        reach, strong = locus.dataset.window, [np.empty((2, 0), np.int64)]
         for part in folder.parts_near(cpgs.contig, cpgs.pos[0] - reach, cpgs.pos[-1] + reach):
             site_of = self._take_sites(folder.data.read(f"{part}.sites"))
             variant_of = self._take_variants(folder.data.read(f"{part}.variants"))
@@ -155,7 +157,7 @@ class DonorLocus:
     def counts(self, seen: int) -> dict[str, int]:
         locus = self._locus
         new, mismatched = locus.variants.pos > seen, self._placed & (self._sign == 0)
-        window = min(self.window, locus.dataset.settings.window)
+        window = min(self.window, locus.dataset.window)
         first, stop = window_bounds(locus.variants.pos, locus.cpgs.pos, window)
         patterns, pairs = self.present @ (1 << np.arange(len(self.types))), 0
         for pattern, example in zip(*np.unique(patterns, return_index=True), strict=True):
@@ -212,7 +214,7 @@ class DonorBatch:
         if self.batch.locus.dataset.scale == "as-is":
             return m_scale
         mean = self.batch.mean_beta[present, None]
-        return beta_values(m_scale) / (np.log(2) * mean * (1 - mean))
+        return beta_values(m_scale) / mixing_divisor(mean)
 
     def _correlations(self) -> tuple[np.ndarray, np.ndarray]:
         """The batch's distinct R, the identity first, and each CpG's place among them."""

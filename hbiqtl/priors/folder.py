@@ -25,31 +25,13 @@ from hbiqtl.errors import InputError
 from hbiqtl.genome.places import between
 from hbiqtl.inputs import arrow
 from hbiqtl.store.folder import Folder
-from hbiqtl.store.tables import read_arrow, write_arrow
+from hbiqtl.store.tables import column_of, read_arrow, write_arrow
 
 DATA = "priors"
 
 
-def rows_column(values: np.ndarray) -> pa.Array:
-    """An array with any number of axes as one column, a row for each entry of the first."""
-    width = int(np.prod(values.shape[1:]))
-    return pa.FixedSizeListArray.from_arrays(arrow.from_numpy(values.ravel()), width)
-
-
-def rows_of(table: pa.Table, name: str) -> np.ndarray:
-    """Undo `rows_column`, as (rows, width)."""
-    column = column_of(table, name)
-    dtype = column.type.value_type.to_pandas_dtype()
-    return arrow.to_numpy(column.flatten(), dtype).reshape(len(column), column.type.list_size)
-
-
 def integers_of(table: pa.Table, name: str) -> np.ndarray:
     return arrow.to_numpy(column_of(table, name), np.int64)
-
-
-def column_of(table: pa.Table, name: str) -> pa.Array:
-    column = table[name]
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def probe_keys(names: list[str]) -> np.ndarray:

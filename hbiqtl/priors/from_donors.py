@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +11,26 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.dataset.cpgs import Cpgs, reasons_to_skip
-from hbiqtl.dataset.genotypes import cached_genotypes
-from hbiqtl.dataset.methylation import Methylation, cached_methylation, require_positions
+from hbiqtl.dataset.genotypes import StoredGenotypes
+from hbiqtl.dataset.methylation import Survey, require_positions, stored_methylation, survey
+from hbiqtl.dataset.sources import Sources
 from hbiqtl.errors import InputError
+from hbiqtl.genome.places import window_bounds
 from hbiqtl.inputs import arrow
 from hbiqtl.inputs.donors import Donors, read_donors
-from hbiqtl.inputs.genotypes import GenotypeFiles, Genotypes
+from hbiqtl.inputs.genotypes import GenotypeFiles
 from hbiqtl.inputs.value_range import SCALE_NAMES
 from hbiqtl.models.priors.adjustment import Adjustment
 from hbiqtl.models.priors.regression import donor_design
 from hbiqtl.models.scan.design import Design
 from hbiqtl.parallel.tasks import run_tasks, worker_count
-from hbiqtl.priors.donor_chunks import CellType, Job, Part, select_part, store_part
-from hbiqtl.priors.folder import PriorsData, rows_column
+from hbiqtl.priors.donor_chunks import Build, CellType, DonorChunk, select_chunk, store_chunk
+from hbiqtl.priors.folder import PriorsData
 from hbiqtl.priors.matching import match_sites
 from hbiqtl.scan.plan import plan_chunks, worker_bytes
 from hbiqtl.settings.priors import Priors
 from hbiqtl.store.cache import Cache
-from hbiqtl.store.tables import write_arrow
+from hbiqtl.store.tables import rows_column, write_arrow
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,7 @@ MIN_DONORS = 10
 """Beyond one for each covariate."""
 
 
-def build(
+def from_donors(
     settings: Priors, files: GenotypeFiles, data: PriorsData, scratch: Path
 ) -> dict[str, Any]:
     """Fill `data`, and return the notes for its record."""
@@ -46,18 +49,19 @@ def build(
     designs = [_design(name, cohort, settings) for name, cohort in cohorts.items()]
     donors = sorted({donor for cohort in cohorts.values() for donor in cohort.ids})
     cache = Cache(scratch)
-    genotypes = cached_genotypes(cache, files, donors, settings)
+    sources = Sources(cache, {"genotypes": list(map(cache.fingerprint, files.files))})
+    genotypes = StoredGenotypes(sources, settings, donors)
     types, indexes, notes = [], [], {}
     for (name, cohort), design in zip(cohorts.items(), designs, strict=True):
         matrix: Any = cohort.matrix
         # Bisulfite files name their own positions, even where another type needs a manifest.
         positions = None if matrix.has_positions else settings.positions
-        methylation = cached_methylation(
-            cache, matrix, cohort.methylation_ids, positions, name, worker_count(settings)
-        )
-        scale = methylation.value_range.scale(cohort.path, settings.scale)
+        ids, threads = cohort.methylation_ids, worker_count(settings)
+        methylation = stored_methylation(cache, name, ids, lambda: matrix, threads)  # noqa: B023
+        found = survey(cohort.path, methylation.blocks(), len(ids), positions)
+        scale = found.value_range.scale(cohort.path, settings.scale)
         log.info("%s: %d donors, %s", name, len(cohort.ids), SCALE_NAMES[scale])
-        index, skipped = _testable(methylation, cohort, settings, genotypes)
+        index, skipped = _testable(found, cohort, settings, genotypes.reader.contigs)
         columns = np.searchsorted(donors, cohort.ids)
         types.append(CellType(methylation, scale, design, columns))
         indexes.append(index)
@@ -69,16 +73,18 @@ def build(
             "cpgs_skipped": skipped,
         }
 
-    job = Job(settings, cache, files, donors, types, scratch / "sites.arrow", data)
-    parts, spans, needed = _plan(job, indexes, genotypes)
+    build = Build(settings, replace(genotypes), types, scratch / "sites.arrow", data)
+    parts, spans, needed = _plan(build, indexes)
     cpgs, tests, histogram = 0, 0, 0
     variants: Counter[str] = Counter()
-    for tally in run_tasks(store_part, [(job, p) for p in parts], settings, "Sorted cells", needed):
+    for tally in run_tasks(
+        store_chunk, [(build, p) for p in parts], settings, "Sorted cells", needed
+    ):
         cpgs, tests, histogram = cpgs + tally.cpgs, tests + tally.tests, histogram + tally.histogram
         variants += tally.variants
     adjustments = _adjustments(settings, np.asarray(tests), np.asarray(histogram), variants)
-    tasks = [(job, part, adjustments) for part in parts]
-    strong = sum(run_tasks(select_part, tasks, settings, "Weights", needed))
+    tasks = [(build, part, adjustments) for part in parts]
+    strong = sum(run_tasks(select_chunk, tasks, settings, "Weights", needed))
 
     arrays: dict[str, np.ndarray] = {}
     for k, (kind, adjustment) in enumerate(zip(types, adjustments, strict=True)):
@@ -120,10 +126,10 @@ def _design(name: str, cohort: Donors, settings: Priors) -> Design:
 
 
 def _testable(
-    methylation: Methylation, cohort: Donors, settings: Priors, genotypes: Genotypes
+    methylation: Survey, cohort: Donors, settings: Priors, contigs: dict[str, str]
 ) -> tuple[dict[str, Cpgs], dict[str, int]]:
     """The CpGs to test by contig, and how many are not, by reason."""
-    reasons = reasons_to_skip(methylation, settings, genotypes.contigs)
+    reasons = reasons_to_skip(methylation, settings, contigs)
     left, skipped = np.ones(len(methylation.index), bool), {}
     for reason, mask in reasons.items():
         if count := int(np.count_nonzero(mask & left)):
@@ -137,10 +143,10 @@ def _testable(
 
 
 def _plan(
-    job: Job, indexes: list[dict[str, Cpgs]], genotypes: Genotypes
-) -> tuple[list[Part], list[tuple[str, int, int]], int]:
+    build: Build, indexes: list[dict[str, Cpgs]]
+) -> tuple[list[DonorChunk], list[tuple[str, int, int]], int]:
     """Write the sites of all types together. Returns parts, their spans, and a worker's bytes."""
-    contigs, tables, window = [], [], job.settings.window
+    contigs, tables, window = [], [], build.settings.reach()
     for contig in sorted({contig for index in indexes for contig in index}):
         sites = _union([index[contig] for index in indexes if contig in index])
         rows = np.full((len(sites), len(indexes)), -1)
@@ -151,18 +157,19 @@ def _plan(
         contigs.append(sites)
         columns = {"pos": arrow.from_numpy(sites.pos), "rows": rows_column(rows)}
         tables.append(pa.table({"cpg_id": sites.ids} | columns))
-    write_arrow(job.sites, pa.concat_tables(tables))
+    write_arrow(build.sites, pa.concat_tables(tables))
 
     # A worker holds the dosages several times over, once in double precision.
-    width = 3 * len(job.donors)
-    chunks = plan_chunks(contigs, genotypes.cumulative_variants, window, width)
+    width = 3 * len(build.genotypes.samples)
+    variants = build.genotypes.decode(contigs, window, build.settings)
+    chunks = plan_chunks((window_bounds(variants[c.contig], c.pos, window) for c in contigs), width)
     ends, pos = np.cumsum([len(c) for c in contigs]), np.concatenate([c.pos for c in contigs])
-    parts: list[Part] = []
+    parts: list[DonorChunk] = []
     spans: list[tuple[str, int, int]] = []
     for number, chunk in enumerate(chunks):
         contig = contigs[np.searchsorted(ends, chunk.start, "right")].contig
         seen = spans[-1][2] + window if spans and spans[-1][0] == contig else -1
-        parts.append(Part(number, contig, chunk.start, chunk.stop, seen))
+        parts.append(DonorChunk(number, contig, chunk.start, chunk.stop, seen))
         spans.append((contig, int(pos[chunk.start]), int(pos[chunk.stop - 1])))
     return parts, spans, worker_bytes(chunks, width)
 

@@ -1,7 +1,7 @@
 """Priors from summary statistics.
 
 The table may be large and in any order, and a row's weight depends on all the others. So one
-pass counts the rows and deals them into piles by probe, and a second weighs each pile and sorts it.
+pass counts the rows and puts them in buckets by probe, and a second weighs and sorts each.
 """
 
 import logging
@@ -27,13 +27,14 @@ from hbiqtl.models.priors.adjustment import (
     prior_moments,
 )
 from hbiqtl.parallel.tasks import worker_count
-from hbiqtl.priors.folder import PriorsData, integers_of, probe_keys, rows_column, rows_of
+from hbiqtl.priors.folder import PriorsData, integers_of, probe_keys
 from hbiqtl.settings.priors import Priors
+from hbiqtl.store.tables import rows_column, rows_of
 
 log = logging.getLogger(__name__)
 
-PILE_ROWS = 1_000_000
-MAX_PILES = 500
+BUCKET_ROWS = 1_000_000
+MAX_BUCKETS = 500
 """Each is an open file."""
 SMALLEST_P = 1e-300
 MIN_SHARE_ABOVE_HALF = 0.1
@@ -45,9 +46,9 @@ def build(settings: Priors, path: Path, data: PriorsData, scratch: Path) -> dict
     """Fill `data`, and return the notes for its record."""
     table = PriorTable(path)
     require_within(path, len(table.cell_types), MAX_CELL_TYPES, "cell types", "Keep fewer.")
-    count = min(table.estimated_rows() // PILE_ROWS + 1, MAX_PILES)
-    piles = [scratch / f"{number}.arrow" for number in range(count)]
-    histogram = _deal(table, piles, worker_count(settings))
+    count = min(table.estimated_rows() // BUCKET_ROWS + 1, MAX_BUCKETS)
+    buckets = [scratch / f"{number}.arrow" for number in range(count)]
+    histogram = _partition(table, buckets, worker_count(settings))
     histograms = dict(zip(table.cell_types, histogram, strict=True))
     if empty := [name for name, counts in histograms.items() if not counts.any()]:
         problem = f"{path}: no row has both a beta and a p for {examples(empty, 20)}"
@@ -60,8 +61,8 @@ def build(settings: Priors, path: Path, data: PriorsData, scratch: Path) -> dict
     cpgs, strong = np.zeros((2, len(adjustments)), int)
     with ExitStack() as stack:
         writer = None
-        for pile in filter(Path.exists, piles):
-            with pa.ipc.open_stream(pa.memory_map(str(pile))) as reader:
+        for bucket in filter(Path.exists, buckets):
+            with pa.ipc.open_stream(pa.memory_map(str(bucket))) as reader:
                 listed_rows = reader.read_all().combine_chunks()
             for k, p in enumerate(rows_of(listed_rows, "p").T):
                 cpgs[k] += len(listed_rows["cpg_id"].filter(~np.isnan(p)).unique())
@@ -76,7 +77,7 @@ def build(settings: Priors, path: Path, data: PriorsData, scratch: Path) -> dict
                 pa.ipc.new_file(data.file("pairs"), pairs.schema)
             )
             writer.write_table(pairs)
-            pile.unlink()
+            bucket.unlink()
     index: dict[str, list[Any]] = {
         "key": [*keys, [np.iinfo(np.int64).max]],
         "start": [*starts, [rows]],
@@ -96,12 +97,12 @@ def build(settings: Priors, path: Path, data: PriorsData, scratch: Path) -> dict
 
 def _adjustment(settings: Priors, cell_type: str, histogram: np.ndarray) -> Adjustment:
     listed, path = int(histogram.sum()), settings.summary
-    dull = histogram[: int(np.log(2) / BIN_WIDTH) + 1].sum()
-    if settings.pairs_tested is None and dull < MIN_SHARE_ABOVE_HALF * listed:
+    above_half = histogram[: int(np.log(2) / BIN_WIDTH) + 1].sum()
+    if settings.pairs_tested is None and above_half < MIN_SHARE_ABOVE_HALF * listed:
         raise InputError(
-            f"{path}: only {dull:,} of its {listed:,} p-values for {cell_type} are above 0.5, so "
-            "it seems to list just the best pairs. Give --pairs-tested, the number before any "
-            "filter on p, or the weights would be too large."
+            f"{path}: only {above_half:,} of its {listed:,} p-values for {cell_type} are above "
+            "0.5, so it seems to list just the best pairs. Give --pairs-tested, the number before "
+            "any filter on p, or the weights would be too large."
         )
     tests = settings.pairs_tested or listed
     if tests < listed:
@@ -111,10 +112,10 @@ def _adjustment(settings: Priors, cell_type: str, histogram: np.ndarray) -> Adju
     return Adjustment(tests)
 
 
-def _deal(table: PriorTable, piles: list[Path], threads: int) -> np.ndarray:
-    """Write each row to the pile of its probe's key, and return each type's histogram of p."""
+def _partition(table: PriorTable, buckets: list[Path], threads: int) -> np.ndarray:
+    """Write each row to the bucket of its probe's key, and return each type's histogram of p."""
     histogram = np.zeros((len(table.cell_types), BINS), int)
-    edges = np.arange(len(piles)) * (np.iinfo(np.int64).max // len(piles))
+    edges = np.arange(len(buckets)) * (np.iinfo(np.int64).max // len(buckets))
     with ExitStack() as stack:
         writers = {}
         for block in table.blocks(threads):
@@ -127,10 +128,12 @@ def _deal(table: PriorTable, piles: list[Path], threads: int) -> np.ndarray:
             order = np.argsort(key, kind="stable")
             rows = pa.table(block.labels | numbers).take(order)
             bounds = np.append(np.searchsorted(key[order], edges), len(key))
-            for pile in np.flatnonzero(np.diff(bounds)):
-                if pile not in writers:
-                    writers[pile] = stack.enter_context(pa.ipc.new_stream(piles[pile], rows.schema))
-                writers[pile].write_table(rows[bounds[pile] : bounds[pile + 1]])
+            for bucket in np.flatnonzero(np.diff(bounds)):
+                if bucket not in writers:
+                    writers[bucket] = stack.enter_context(
+                        pa.ipc.new_stream(buckets[bucket], rows.schema)
+                    )
+                writers[bucket].write_table(rows[bounds[bucket] : bounds[bucket + 1]])
     return histogram
 
 

@@ -1,14 +1,11 @@
 """Joining sorted cells to a scan's CpGs and pairs, whichever kind of priors they come as."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.genome.places import between, ranges
 from hbiqtl.inputs import arrow
-from hbiqtl.models.scan.emiwls import Prior
 from hbiqtl.scan.locus import Batch
 
 
@@ -36,17 +33,8 @@ def all_with(values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.nda
     return owner, order[place]
 
 
-class PairPriors(NamedTuple):
-    """Arrays are (pairs, the bulk's types), per ALT allele of the bulk cohort."""
-
-    prior: Prior
-    sorted_beta: np.ndarray
-    sorted_se: np.ndarray
-    """On the scale of the bulk's evidence; NaN where there is no estimate."""
-
-
 def in_batch(batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those of a piece's pairs, sorted by CpG, that this batch tests, as it numbers them."""
+    """Those of a locus's pairs, sorted by CpG, that this batch tests, as it numbers them."""
     own = slice(*np.searchsorted(cpg, [batch.span.start, batch.span.stop]))
     cpg, variant = cpg[own] - batch.span.start, variant[own]
     inside = (batch.first[cpg] <= variant) & (variant < batch.stop[cpg])

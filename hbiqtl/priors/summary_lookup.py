@@ -1,5 +1,6 @@
-"""Weighted summary statistics, looked up for a piece of the scan."""
+"""Weighted summary statistics, looked up for a locus of the scan."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,19 +17,21 @@ from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.inputs.probes import base_ids
 from hbiqtl.models.priors.adjustment import STRONG_WEIGHT
 from hbiqtl.models.scan.emiwls import Prior
-from hbiqtl.priors.folder import PriorsFolder, column_of, integers_of, rows_of
-from hbiqtl.priors.matching import PairPriors, in_batch
+from hbiqtl.priors.folder import PriorsFolder, integers_of
+from hbiqtl.priors.matching import in_batch
+from hbiqtl.scan.batch import PairPriors
 from hbiqtl.scan.locus import Batch, Locus
+from hbiqtl.store.tables import column_of, rows_of
 
-SLAB_ROWS = 200_000
+BLOCK_ROWS = 200_000
 """Rows whose text is in memory at once."""
 
 
 class _Rows(NamedTuple):
-    """Rows of the table that a piece tests, sorted by pair, per ALT allele of the bulk."""
+    """Rows of the table that a locus tests, sorted by pair, per ALT allele of the bulk."""
 
     key: np.ndarray
-    """CpG times the piece's variants, plus variant."""
+    """CpG times the locus's variants, plus variant."""
     mean: np.ndarray
     variance: np.ndarray
     """(rows, the table's types that are used)."""
@@ -46,11 +49,11 @@ class TablePriors:
     def __init__(self, folder: PriorsFolder, places: dict[int, int]) -> None:
         self._data, self.places = folder.data, places
 
-    def types_without_cpgs(self, index: pa.Table) -> list[int]:
+    def types_without_cpgs(self, contigs: Iterable[Cpgs]) -> list[int]:
         """All the types, by number, or none, as they share the table's rows."""
         # A table in which nothing has any weight is useless, but is no mistake.
         is_empty = not len(self._data.read("pairs"))
-        shared = is_empty or any(self.has_data(cpgs).any() for cpgs in Cpgs.by_contig(index))
+        shared = is_empty or any(self.has_data(cpgs).any() for cpgs in contigs)
         return [] if shared else list(self.places)
 
     def has_data(self, cpgs: Cpgs) -> np.ndarray:
@@ -64,8 +67,8 @@ class TablePriors:
 
     def for_locus(self, locus: Locus) -> "TableLocus":
         first, stop = self._spans(locus.cpgs)
-        slab = np.cumsum(stop - first) // SLAB_ROWS
-        bounds = pairwise([0, *np.flatnonzero(np.diff(slab)) + 1, len(slab)])
+        block = np.cumsum(stop - first) // BLOCK_ROWS
+        bounds = pairwise([0, *np.flatnonzero(np.diff(block)) + 1, len(block)])
         found = [self._look_up(locus, a, first[a:b], stop[a:b]) for a, b in bounds]
         rows = _Rows(*map(np.concatenate, zip(*(rows for rows, _ in found), strict=True)))
         counts = {
@@ -79,7 +82,7 @@ class TablePriors:
     def _look_up(
         self, locus: Locus, start: int, first: np.ndarray, stop: np.ndarray
     ) -> tuple[_Rows, int]:
-        """The rows of the piece's CpGs from `start` on, and how many had other alleles."""
+        """The rows of the locus's CpGs from `start` on, and how many had other alleles."""
         # Mapped anew, so that earlier pages are let go. `take` would copy the whole file.
         pairs = self._data.read("pairs")
         spans = [pairs[a:b] for a, b in zip(first, stop, strict=True) if b > a]
@@ -114,7 +117,7 @@ class TableLocus:
         self.strong = np.divmod(rows.key[rows.is_strong], width)
 
     def counts(self, seen: int) -> dict[str, int]:
-        """These count pairs, which no two pieces share."""
+        """These count pairs, which no two loci share."""
         return self._counts
 
     def for_batch(self, batch: Batch) -> "TableBatch":

@@ -77,7 +77,7 @@ def run_page(results: RunResults, settings: Report) -> str:
 
 def _has_inputs(inputs: RawInputs) -> bool:
     try:
-        _ = inputs.dataset.methylation, inputs.dataset.genotypes
+        _ = inputs.run.dataset.methylation
     except (InputError, OSError) as error:
         log.warning("The report has no locus plots, which need the run's inputs. %s", error)
         return False

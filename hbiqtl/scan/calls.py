@@ -11,10 +11,10 @@ from hbiqtl.models.attribution.mixture import CALL_LFSR
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.finished import ChunkRows
 from hbiqtl.settings.scan import Scan
-from hbiqtl.store.downstream import BULK, row_groups
+from hbiqtl.store.downstream import BULK
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import PAIR_IDENTITY, per_type
-from hbiqtl.store.tables import matrix_of
+from hbiqtl.store.tables import matrix_of, row_groups
 
 IDENTITY = [name for name, _ in PAIR_IDENTITY]
 _PER_TYPE = ("lfsr", "beta", "ls_beta", "ls_se")
@@ -90,7 +90,7 @@ class Calls:
 def covers_published(run: RunFolder) -> bool:
     """Whether `fit` kept every pair that could pass the published threshold."""
     settings = Scan.from_json(run.scan["settings"])
-    return settings.keep == "published" or settings.keep_p() == 1
+    return settings.covers_published()
 
 
 def strength(calls: pa.Table) -> np.ndarray:

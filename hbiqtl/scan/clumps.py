@@ -18,11 +18,11 @@ from hbiqtl.store.tables import RowWriter, columns_of, read_arrow, table_of, wri
 
 def make_clumps(visit: FinishedRun, settings: Clump) -> dict[str, Any]:
     """Run the stage, and return its notes."""
-    calls = Calls(visit.run, settings.calls)
+    calls = Calls(visit.folder, settings.calls)
     parts = shares(visit, calls.tables)
     counts: Counter[tuple[str, str]] = Counter()
     with (
-        visit.run.stage("clump", settings, after=["call"]) as draft,
+        visit.folder.stage("clump", settings, after=["call"]) as draft,
         tempfile.TemporaryDirectory(dir=draft.scratch) as scratch,
         RowWriter(draft.path("clumps.parquet"), CLUMPS) as clumps,
         RowWriter(draft.path("clump_members.parquet"), CLUMP_MEMBERS) as members,
@@ -46,7 +46,7 @@ def make_clumps(visit: FinishedRun, settings: Clump) -> dict[str, Any]:
 
 def _clump_chunk(task: tuple[ChunkRows, Clump, Path]) -> dict[tuple[str, str], int]:
     share, settings, stem = task
-    source = Calls(share.visit.run, settings.calls)
+    source = Calls(share.visit.folder, settings.calls)
     calls, names = source.of(share), source.categories
     if not len(calls):
         return {}

@@ -8,7 +8,7 @@ from hbiqtl.store.run import UNTESTED, RunFolder
 
 
 def require_complete(run: RunFolder) -> None:
-    missing, n_shards = run.missing_chunks(), run.scan["shards"]
+    missing, n_shards = run.scanned.missing(), run.scan["shards"]
     if not missing and run.record("fit") is not None and (run.path / UNTESTED).exists():
         return
     owners = assign_shards(run.scan["chunk_costs"], n_shards)

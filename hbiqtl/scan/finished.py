@@ -1,4 +1,4 @@
-"""Going over a finished run again, chunk by chunk, with its raw inputs at hand."""
+"""A run with its dataset at hand, for the tasks of the scan and of every later stage."""
 
 import functools
 import itertools
@@ -6,57 +6,111 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hbiqtl.dataset.build import open_dataset
 from hbiqtl.dataset.cpgs import Cpgs
-from hbiqtl.dataset.dataset import Dataset, reopen_dataset
+from hbiqtl.dataset.dataset import Dataset
+from hbiqtl.dataset.sources import Sources
+from hbiqtl.errors import InputError
 from hbiqtl.genome.places import Genome, RunVariants, locate
 from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.parallel.tasks import run_tasks
-from hbiqtl.scan.locus import read_windows
+from hbiqtl.scan.pairs import Options
 from hbiqtl.scan.plan import worker_bytes
 from hbiqtl.settings.common import MovedInputs, Resources
-from hbiqtl.store.downstream import row_groups
+from hbiqtl.settings.scan import Scan
+from hbiqtl.store.cache import Cache
 from hbiqtl.store.run import RunFolder
-from hbiqtl.store.tables import read_arrow, read_parquet, write_arrow
+from hbiqtl.store.tables import read_arrow, read_parquet, row_groups, write_arrow
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-READ_ACROSS = 10_000
-"""Reading this many bp either side of a variant costs about as much as seeking to the next."""
-
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """A small handle on a run, for tasks to carry. Each process opens the study once."""
+    """It travels to a worker as a few paths, and is opened there once."""
 
     path: Path
     moved: MovedInputs = field(compare=False)
     token: str
     """New for each command, so that a worker that outlives one does not reuse its open files."""
+    resources: Resources = field(compare=False, default=Resources(jobs=1))
+    """For building the dataset again, if the cache has lost it."""
 
     @classmethod
     def of(cls, path: Path, settings: MovedInputs) -> "FinishedRun":
         moves = {str(Path(old).absolute()): new.absolute() for old, new in settings.moved.items()}
-        cache = settings.cache and settings.cache.absolute()
-        return cls(path.absolute(), MovedInputs(moved=moves, cache=cache), uuid.uuid4().hex)
+        moved = MovedInputs(moved=moves, cache=settings.cache and settings.cache.absolute())
+        resources = settings if isinstance(settings, Resources) else Resources()
+        return cls(path.absolute(), moved, uuid.uuid4().hex, resources)
 
-    @property
-    def run(self) -> RunFolder:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self.path, self.moved, self.token)
+
+    @functools.cached_property
+    def folder(self) -> RunFolder:
         return RunFolder(self.path)
 
-    @property
+    @functools.cached_property
+    def settings(self) -> Scan:
+        """As `fit` resolved them, with the paths of that time."""
+        return Scan.from_json(self.folder.scan["settings"])
+
+    @functools.cached_property
+    def options(self) -> Options:
+        settings, shrinkage = self.settings, np.array(self.folder.scan["shrinkage"])
+        return Options(
+            settings.keep_p(), settings.keep == "published", shrinkage, settings.tolerance
+        )
+
+    @functools.cached_property
+    def sources(self) -> Sources:
+        scan, moves = self.folder.scan, self.folder.moves(self.moved.moved)
+        # A recorded cache that is gone is not made again there: that place may be another's now.
+        recorded = (
+            moves.places(Path(scan["settings"]["cache"])) if scan["settings"]["cache"] else []
+        )
+        path = self.moved.cache or next(filter(Path.is_dir, recorded), None)
+        return Sources(Cache(path) if path else Cache.beside(self.path), scan["inputs"], moves)
+
+    @functools.cached_property
     def dataset(self) -> Dataset:
-        return _dataset(self)
+        dataset, folder = open_dataset(self.sources, self.settings, self.resources), self.folder
+        if (dataset.samples, len(dataset.planned)) != (
+            folder.scan["samples"],
+            folder.chunks[-1].stop,
+        ):
+            raise InputError(
+                f"{self.path}: hbiqtl {folder.scan['versions']['hbiqtl']} took other samples or "
+                "CpGs from these inputs than this version does. Run `fit` again with --overwrite."
+            )
+        return dataset
+
+    @functools.cached_property
+    def cache(self) -> Cache:
+        """For what later stages keep. It is evicted with the dataset."""
+        return Cache(self.dataset.folder / "later")
+
+    @functools.cached_property
+    def variants(self) -> RunVariants:
+        """The tested variants, mapped so that the workers share them."""
+
+        def build(folder: Path) -> None:
+            write_arrow(folder / "variants.arrow", read_variants(self.folder))
+
+        folder = self.cache.entry("variants", self.folder.scan["id"], build)
+        return RunVariants(read_arrow(folder / "variants.arrow"))
 
     @property
-    def variants(self) -> RunVariants:
-        return _variants(self)
+    def worker_bytes(self) -> int:
+        """What a task needs that holds one chunk's dosages."""
+        return worker_bytes(self.folder.chunks, len(self.dataset.samples))
 
     def work(
         self,
@@ -66,34 +120,37 @@ class FinishedRun:
         label: str,
     ) -> Iterator[Result]:
         """`run_tasks`, for tasks that need about as much memory as a chunk of the scan."""
-        needed = worker_bytes(self.dataset.chunks, len(self.dataset.cohort.samples))
-        return run_tasks(work, tasks, resources, label, needed)
+        return run_tasks(work, tasks, resources, label, self.worker_bytes)
+
+    def chunk_cpgs(self, chunk: int) -> Cpgs:
+        start, stop, *_ = self.folder.chunks[chunk]
+        return next(Cpgs.by_contig(self.dataset.planned[start:stop]))
 
     def cpgs(self, rows: np.ndarray) -> Iterator[Cpgs]:
-        """Ascending rows of the study's `planned`, by contig."""
+        """Ascending rows of the dataset's `planned`, by contig."""
         return Cpgs.by_contig(self.dataset.planned.take(rows))
 
     def read(self, contig: str, pos: np.ndarray, ids: pa.Array) -> tuple[Variants, np.ndarray]:
         """The genotypes of one or more tested variants, each once, and where each is among them."""
-        variants = read_windows(self.dataset.genotypes, contig, np.unique(pos), READ_ACROSS)
+        variants = self.dataset.genotypes.near(contig, np.unique(pos), 0)
         rows = locate(variants.pos, variants.ids, pos, ids)
-        assert (rows >= 0).all(), "a tested variant is not among the genotypes"
+        if (rows < 0).any():
+            raise InputError(
+                f"{self.path}: this version's filters drop variants that the scan tested. Run "
+                "`fit` again with --overwrite."
+            )
         rows, place = np.unique(rows, return_inverse=True)
         return variants.take(rows), place
 
 
-@functools.lru_cache(maxsize=2)
-def _dataset(visit: FinishedRun) -> Dataset:
-    return reopen_dataset(visit.run, visit.moved)
+def _arrive(path: Path, moved: MovedInputs, token: str) -> FinishedRun:
+    return _first_copy(FinishedRun(path, moved, token))
 
 
 @functools.lru_cache(maxsize=2)
-def _variants(visit: FinishedRun) -> RunVariants:
-    def build(folder: Path) -> None:
-        write_arrow(folder / "variants.arrow", read_variants(visit.run))
-
-    folder = visit.dataset.cache.entry("variants", visit.run.scan["id"], build)
-    return RunVariants(read_arrow(folder / "variants.arrow"))
+def _first_copy(run: FinishedRun) -> FinishedRun:
+    """It keeps what it has opened. `replicate` has two runs."""
+    return run
 
 
 def read_variants(run: RunFolder) -> pa.Table:
@@ -101,7 +158,7 @@ def read_variants(run: RunFolder) -> pa.Table:
 
 
 def cpg_places(genome: Genome, pairs: pa.Table) -> np.ndarray:
-    return genome.places(pairs["chrom"], pairs["pos"].to_numpy() - pairs["distance"].to_numpy())
+    return genome.places(pairs["cpg_chrom"], pairs["cpg_pos"].to_numpy())
 
 
 @dataclass(frozen=True)
@@ -115,9 +172,8 @@ class ChunkRows:
 
     @property
     def planned(self) -> pa.Table:
-        dataset = self.visit.dataset
-        chunk = dataset.chunks[self.chunk]
-        return dataset.planned.slice(chunk.start, chunk.stop - chunk.start)
+        chunk = self.visit.folder.chunks[self.chunk]
+        return self.visit.dataset.planned.slice(chunk.start, chunk.stop - chunk.start)
 
     def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
         path, ids = self.visit.path / f"{table}.parquet", self.planned["cpg_id"].combine_chunks()
@@ -128,7 +184,7 @@ class ChunkRows:
         """Each pair's CpG, as a row of the study's `planned`."""
         ids, start = (
             self.planned["cpg_id"].combine_chunks(),
-            self.visit.dataset.chunks[self.chunk].start,
+            self.visit.folder.chunks[self.chunk].start,
         )
         return pc.index_in(pairs["cpg_id"], ids).to_numpy().astype(np.int64) + start
 
@@ -139,13 +195,13 @@ class ChunkRows:
 
 def shares(visit: FinishedRun, tables: Sequence[str]) -> list[ChunkRows]:
     """The chunks that may have rows in these tables, in the order of the genome."""
-    planned, chunks = visit.dataset.planned, visit.dataset.chunks
+    planned, chunks = visit.dataset.planned, visit.folder.chunks
     genome = Genome(planned["contig"].unique().to_pylist())
     places = genome.places(planned["contig"], planned["pos"].to_numpy())
     first, last = places[[c.start for c in chunks]], places[[c.stop - 1 for c in chunks]]
     found: dict[int, dict[str, list[int]]] = {}
     for table in tables:
-        groups = row_groups(visit.path / f"{table}.parquet", ["chrom", "pos", "distance"])
+        groups = row_groups(visit.path / f"{table}.parquet", ["cpg_chrom", "cpg_pos"])
         for number, group in enumerate(itertools.islice(groups, 1, None)):
             held = np.unique(cpg_places(genome, group))
             reached = np.searchsorted(held, first) < np.searchsorted(held, last, "right")

@@ -8,8 +8,8 @@ import numpy as np
 
 from hbiqtl.dataset.cpgs import Cpgs
 from hbiqtl.dataset.dataset import Dataset
-from hbiqtl.genome.places import between, ranges
-from hbiqtl.inputs.genotypes import Genotypes, Variants
+from hbiqtl.genome.places import ranges, window_bounds
+from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.models.scale import to_m_scale, to_mixing_scale
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages, make_dosages
@@ -36,7 +36,7 @@ class Locus:
 
     @property
     def chrom(self) -> str:
-        return self.dataset.genotypes.contigs[self.cpgs.contig]
+        return self.dataset.contigs[self.cpgs.contig]
 
     def batches(self, max_pairs: int) -> Iterator["Batch"]:
         """Small enough to stay in the CPU's cache; one CpG may exceed `max_pairs`."""
@@ -60,11 +60,11 @@ class Locus:
 
 @dataclass(frozen=True)
 class Batch:
-    """A pair is an index into these CpGs and an index into the piece's variants."""
+    """A pair is an index into these CpGs and an index into the locus's variants."""
 
     locus: Locus
     span: slice
-    """These CpGs among the piece's."""
+    """These CpGs among the locus's."""
     cpgs: Cpgs
     first: np.ndarray
     stop: np.ndarray
@@ -82,32 +82,17 @@ class Batch:
         return self.locus.variants.pos[variant] - self.cpgs.pos[cpg]
 
 
-def read_windows(genotypes: Genotypes, contig: str, pos: np.ndarray, window: int) -> Variants:
-    """The variants within `window` of any of these sorted positions, each once."""
-    breaks = np.flatnonzero(np.diff(pos) > 2 * window + 1) + 1
-    spans = [(int(pos[a]), int(pos[b - 1])) for a, b in pairwise([0, *breaks, len(pos)])]
-    parts = [genotypes.read(contig, max(a - window, 1), b + window) for a, b in spans]
-    return parts[0] if len(parts) == 1 else Variants.concatenate(parts)
-
-
-def window_bounds(
-    variant_pos: np.ndarray, cpg_pos: np.ndarray, window: int
-) -> tuple[np.ndarray, np.ndarray]:
-    return between(variant_pos, cpg_pos - window, cpg_pos + window)
-
-
 def load(dataset: Dataset, cpgs: Cpgs, variants: Variants | None = None) -> Iterator[Locus]:
     """Read the CpGs' windows, unless `variants` are given, and split where the design changes."""
-    window, local = dataset.settings.window, dataset.cohort.local
+    window, segments = dataset.window, cpgs.segment
     if variants is None:
-        variants = read_windows(dataset.genotypes, cpgs.contig, cpgs.pos, window)
-    if local is None:
+        variants = dataset.genotypes.near(cpgs.contig, cpgs.pos, window)
+    if segments is None:
         yield _locus(dataset, cpgs, dataset.design, variants, variants.dropped)
         return
-    segments = local.segment_of(cpgs.contig, cpgs.pos)
     first, stop = window_bounds(variants.pos, cpgs.pos, window)
     for a, b in pairwise([0, *np.flatnonzero(np.diff(segments)) + 1, len(cpgs)]):
-        design = dataset.design.with_covariates(local.values(segments[a]))[0]
+        design = dataset.design.with_covariates(dataset.local_covariates[segments[a]])[0]
         low, high = cpgs.pos[a] - window, cpgs.pos[b - 1] + window
         dropped = {why: at[(at >= low) & (at <= high)] for why, at in variants.dropped.items()}
         near = variants.take(slice(first[a], stop[b - 1]))
@@ -123,5 +108,5 @@ def _locus(
         dropped = dropped | {"explained_by_covariates": variants.pos[explained]}
         variants = variants.take(np.flatnonzero(~explained))
         dosages = make_dosages(design, variants.dosages)
-    first, stop = window_bounds(variants.pos, cpgs.pos, dataset.settings.window)
+    first, stop = window_bounds(variants.pos, cpgs.pos, dataset.window)
     return Locus(dataset, cpgs, design, variants, dosages, first, stop, dropped)

@@ -1,7 +1,7 @@
 """Statistics of chosen pairs in a batch, for `fit` and for the commands that recompute them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,15 @@ from hbiqtl.models.scan.bulk import bulk_effects
 from hbiqtl.models.scan.least_squares import LeastSquares, least_squares
 from hbiqtl.scan.locus import Batch
 from hbiqtl.store.tables import by_type
+
+
+class Options(NamedTuple):
+    """What a scan's settings mean for its numbers."""
+
+    keep_p: float
+    keeps_published: bool
+    shrinkage: np.ndarray
+    tolerance: float
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,9 @@ class Pairs:
         locus = self.batch.locus
         return bulk_effects(locus.design, self.batch.responses, locus.dosages, self.tests, fit)
 
-    def hbi(self, fit: LeastSquares, prior: emiwls.Prior | None = None) -> emiwls.Estimates:
+    def hbi(
+        self, fit: LeastSquares, options: Options, prior: emiwls.Prior | None = None
+    ) -> emiwls.Estimates:
         locus, responses, tests = self.batch.locus, self.batch.responses, self.tests
         problems = emiwls.Problems(
             fit.grams,
@@ -57,20 +68,20 @@ class Pairs:
             locus.dosages.sd[tests.variant],
             fit.singular,
         )
-        dataset = locus.dataset
-        return emiwls.fit_hbi(
-            problems, dataset.inspection.shrinkage, dataset.settings.tolerance, prior
-        )
+        return emiwls.fit_hbi(problems, options.shrinkage, options.tolerance, prior)
 
     def columns(self, bulk: tuple[np.ndarray, np.ndarray], hbi: emiwls.Estimates) -> dict[str, Any]:
         """The columns of schemas.pairs."""
         batch, tests = self.batch, self.tests
         variants, cell_types = batch.locus.variants, batch.locus.dataset.cell_types
         variant, log_p_any = pa.array(tests.variant), tests.log_p_any
+        chrom = pa.repeat(batch.locus.chrom, len(tests))
         return {
             "cpg_id": batch.cpgs.ids.take(tests.cpg),
+            "cpg_chrom": chrom,
+            "cpg_pos": batch.cpgs.pos[tests.cpg],
             "variant_id": variants.ids.take(variant),
-            "chrom": pa.repeat(batch.locus.chrom, len(tests)),
+            "chrom": chrom,
             "pos": variants.pos[tests.variant],
             "ref": variants.ref.take(variant),
             "alt": variants.alt.take(variant),

@@ -4,12 +4,12 @@ The plan depends on the data alone, so a killed run can resume with other resour
 """
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hbiqtl.dataset.cpgs import Cpgs
+from hbiqtl.store.run import Chunk
 
 # Costs are in pairs: preparing a CpG, or reading a variant, takes about as long as this many.
 CPG_COST = 300
@@ -19,24 +19,14 @@ DOSAGE_BYTES = 256 * 2**20
 WORKER_BASE_BYTES = 600 * 2**20
 
 
-class Chunk(NamedTuple):
-    start: int
-    stop: int
-    """Rows start:stop of the CpGs that were planned."""
-    cost: float
-    pairs: float
-    variants: float
-    """Both are estimates from the genotype index, before the filters."""
+Window = tuple[np.ndarray, np.ndarray]
+"""For the CpGs of one contig, in order: each has the variants first:stop."""
 
 
 def plan_chunks(
-    contigs: Iterable[Cpgs],
-    cumulative_variants: Callable[[str, np.ndarray], np.ndarray],
-    window: int,
-    n_samples: int,
-    chunk_cost: float | None = None,
+    windows: Iterable[Window], n_samples: int, chunk_cost: float | None = None
 ) -> list[Chunk]:
-    totals = [_running_totals(cpgs, cumulative_variants, window) for cpgs in contigs]
+    totals = [_running_totals(*bounds) for bounds in windows]
     if chunk_cost is None:
         whole = sum(total.cost[-1] for total in totals)
         chunk_cost = min(max(whole / USUAL_CHUNKS, MIN_COST), MAX_COST)
@@ -55,14 +45,14 @@ def plan_chunks(
             variants = total.width[start] + total.read[stop - 1] - total.read[start]
             pairs = float(total.width[start:stop].sum())
             cost = pairs + CPG_COST * (stop - start) + VARIANT_COST * variants
-            chunks.append(Chunk(offset + start, offset + stop, float(cost), pairs, float(variants)))
+            chunks.append(Chunk(offset + start, offset + stop, round(cost), round(variants)))
             start = stop
         offset += count
     return chunks
 
 
 def worker_bytes(chunks: Sequence[Chunk], n_samples: int) -> int:
-    """What a worker needs at most. Dosages exist twice over while they are being gathered."""
+    """What a worker needs at most. Dosages may exist twice over, if some are not tested."""
     return int(WORKER_BASE_BYTES + 2 * 4 * n_samples * max(chunk.variants for chunk in chunks))
 
 
@@ -85,11 +75,7 @@ class _Totals(NamedTuple):
     """Cost before each CpG, and after the last."""
 
 
-def _running_totals(
-    cpgs: Cpgs, cumulative_variants: Callable[[str, np.ndarray], np.ndarray], window: int
-) -> _Totals:
-    left = cumulative_variants(cpgs.contig, np.maximum(cpgs.pos - window, 0))
-    right = cumulative_variants(cpgs.contig, cpgs.pos + window + 1)
+def _running_totals(left: np.ndarray, right: np.ndarray) -> _Totals:
     new = right - np.maximum(left, np.r_[left[:1], right[:-1]])
     cost = right - left + CPG_COST + VARIANT_COST * new
     return _Totals(right - left, np.cumsum(new), np.r_[0, np.cumsum(cost)])

@@ -2,64 +2,50 @@
 
 import logging
 
-import pyarrow as pa
-
+from hbiqtl.dataset.build import DROPPED_SAMPLES, open_dataset, sources_of
 from hbiqtl.dataset.dataset import Dataset
+from hbiqtl.dataset.inspection import Inspection, inspect_inputs
+from hbiqtl.dataset.sources import Sources
 from hbiqtl.inputs.value_range import SCALE_NAMES
-from hbiqtl.parallel.tasks import in_background, worker_count
-from hbiqtl.settings.common import Resources
-from hbiqtl.settings.scan import Prepare, Scan
+from hbiqtl.scan.plan import plan_chunks
+from hbiqtl.settings.scan import Prepare
 from hbiqtl.store.cache import Cache
+from hbiqtl.store.run import Chunk
 
 log = logging.getLogger(__name__)
 
 
-def open_dataset(settings: Prepare) -> Dataset:
+def inspect_study(settings: Prepare) -> tuple[Inspection, Sources]:
     """Check the inputs and fingerprint them. Nothing long happens yet."""
-    cache = Cache(settings.cache) if settings.cache else Cache.beside(settings.out)
-    return Dataset(settings, cache, worker_count(settings))
+    inspection = inspect_inputs(settings)
+    cache = Cache(settings.cache.absolute()) if settings.cache else Cache.beside(settings.out)
+    return inspection, sources_of(inspection, cache)
 
 
-def fill_cache(dataset: Dataset) -> None:
-    """Build all that workers need, and log each decision made on the way."""
-    cohort, inspection = dataset.cohort, dataset.inspection
-    log.info(
-        "%d samples, %d cell types, %d covariates",
-        len(cohort.samples),
-        len(cohort.cell_types),
-        len(inspection.covariates_used),
-    )
+def prepare(
+    inspection: Inspection, sources: Sources, settings: Prepare
+) -> tuple[Dataset, list[Chunk]]:
+    """Build the dataset and plan the scan, and log each decision made on the way."""
+    cohort = inspection.cohort
+    sizes = map(len, (cohort.samples, cohort.cell_types, inspection.covariates_used))
+    log.info("%d samples, %d cell types, %d covariates", *sizes)
     for reason, samples in cohort.dropped.items():
         log.info("Samples dropped, %s: %d", reason, len(samples))
     for note in cohort.notes:
         log.info("%s", note)
     if inspection.covariates_dropped:
         log.info("Redundant covariates dropped: %s", ", ".join(inspection.covariates_dropped))
-    log.info("Genotypes are read from %s", dataset.genotypes.field)
-    # With a core to spare, a worker looks for relatives while this process parses methylation.
-    tasks = (
-        [(dataset.settings, dataset.cache)]
-        if dataset.threads > 1 and cohort.kinship is None
-        else []
-    )
-    with in_background(_cache_relatives, tasks, Resources(jobs=dataset.threads)) as results:
-        log.info("Methylation is %s", SCALE_NAMES[dataset.scale])
-        list(results)
-    _log_relatives(dataset)
-    log.info("%s CpGs to scan, in %d chunks", f"{len(dataset.planned):,}", len(dataset.chunks))
-    # Workers are forked from this process, and would each carry what Arrow has set aside.
-    pa.default_memory_pool().release_unused()
 
-
-def _cache_relatives(task: tuple[Scan, Cache]) -> int:
-    return len(Dataset(*task).relatives.pairs)
-
-
-def _log_relatives(dataset: Dataset) -> None:
-    count, unseen = len(dataset.relatives.pairs), dataset.relatives.closest_unseen()
-    if dataset.settings.kinship:
-        log.info("Allowing for %d pairs of relatives from %s", count, dataset.settings.kinship)
-    else:
-        log.info("Allowing for %d pairs of relatives found in the genotypes", count)
-    if unseen:
+    dataset = open_dataset(sources, inspection.settings, settings, inspection)
+    if cohort.dropped:
+        log.info("The dropped samples are listed in %s", dataset.folder / DROPPED_SAMPLES)
+    log.info("Genotypes are read from %s", dataset.record["dosage_field"])
+    log.info("Methylation is %s", SCALE_NAMES[dataset.scale])
+    origin = f"from {settings.kinship}" if settings.kinship else "found in the genotypes"
+    log.info("Allowing for %d pairs of relatives %s", dataset.record["related_pairs"], origin)
+    if unseen := dataset.record["relatives_unseen"]:
         log.info("The genotypes span too little to reveal %s; --kinship can name them", unseen)
+
+    chunks = plan_chunks(dataset.windows(), len(dataset.samples), settings.chunk_pairs)
+    log.info("%s CpGs to scan, in %d chunks", f"{len(dataset.planned):,}", len(chunks))
+    return dataset, chunks

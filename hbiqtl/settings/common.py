@@ -44,7 +44,7 @@ class Resources(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sharded(Settings):
+class Sharded(Resources):
     shard: str | None = setting(
         None, metavar="I/N", affects_results=False, help="Do the I-th of N shards, from 1."
     )
@@ -114,6 +114,10 @@ class MethylationOptions(Settings):
         None, reads=True, help="CpGs to leave out: one ID a line, or a table of masks."
     )
     window: int = setting(500_000, minimum=0, help="Test variants this many bp either side.")
+
+    def reach(self) -> int:
+        """The window, which need be no longer than a chromosome can be."""
+        return min(self.window, 2**31)
 
 
 @dataclass(frozen=True, kw_only=True)

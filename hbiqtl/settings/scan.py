@@ -63,6 +63,10 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
             raise InputError(f"--keep is {self.keep!r}; give a p-value from 0 to 1, or published.")
         return p
 
+    def covers_published(self) -> bool:
+        """Whether every pair that could pass HBI's published threshold is kept."""
+        return self.keep == "published" or self.keep_p() == 1
+
     def shrinkage_by_type(self) -> dict[str, float]:
         """The empty name stands for every type that is not named."""
         rates = {}
@@ -93,8 +97,8 @@ class Check(Scan, Resources):
 class Prepare(Scan, Resources):
     """Do the one-off work before shards start.
 
-    It caches the methylation in binary form, indexes the genotypes if need be, finds relatives
-    and plans the chunks. fit does the same when the cache is absent.
+    It decodes the methylation and the genotypes into the cache, finds relatives and plans the
+    chunks. fit does the same when the cache is absent.
 
     Example:
         hbiqtl prepare --genotypes cohort.vcf.gz --methylation beta.tsv \\
@@ -120,7 +124,7 @@ class Fit(Overwriting, Sharded, Prepare):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Call(OnRun, Resources):
+class Call(OnRun, Sharded):
     """Find the significant meQTLs of a run, and the cell types that they act in.
 
     Example:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hbiqtl.dataset.cpgs import Cpgs
+from hbiqtl.dataset.cpgs import Cpgs, on_contigs
 from hbiqtl.dataset.inspection import Inspection, inspect_inputs
 from hbiqtl.dataset.methylation import Survey, survey
 from hbiqtl.dataset.selection import Selection, select_cpgs
@@ -15,9 +15,10 @@ from hbiqtl.inputs.genotypes import Genotypes, open_genotypes
 from hbiqtl.inputs.matrix import Block
 from hbiqtl.inputs.value_range import SCALE_NAMES
 from hbiqtl.parallel.tasks import worker_count
-from hbiqtl.result import size_text, text_table
+from hbiqtl.priors.lookup import open_priors
+from hbiqtl.result import Result, size_text, text_table
 from hbiqtl.scan import costs
-from hbiqtl.scan.plan import Chunk, plan_chunks, worker_bytes
+from hbiqtl.scan.plan import Window, plan_chunks, worker_bytes
 from hbiqtl.settings.scan import Check
 
 VALUES_READ = 50_000_000
@@ -37,19 +38,26 @@ class _Head:
     """In the whole file; estimated unless it was all read."""
 
 
-def run(settings: Check) -> str:
+def run(settings: Check) -> Result:
     inspection = inspect_inputs(settings)
+    open_priors(settings, inspection.cohort.cell_types)
     head = _read_head(inspection, worker_count(settings))
-    chunks, passing = _plan(inspection, head)
+    windows, passing = _windows(inspection, head)
     sections = [
         _samples(inspection),
         _genotypes(inspection, passing),
         _methylation(inspection, head),
         _design(inspection),
         _cell_types(inspection),
-        _estimates(settings, inspection, head, chunks, passing),
+        _estimates(settings, inspection, head, windows, passing),
     ]
-    return "\n\n".join(sections)
+    cohort = inspection.cohort
+    notes = {
+        "samples": cohort.samples,
+        "samples_dropped": cohort.dropped,
+        "cell_types": cohort.cell_types,
+    }
+    return Result("\n\n".join(sections), notes=notes | {"covariates": inspection.covariates_used})
 
 
 def _read_head(inspection: Inspection, threads: int) -> _Head:
@@ -79,24 +87,20 @@ def _read_head(inspection: Inspection, threads: int) -> _Head:
     return _Head(found, selection, whole, len(found.index) if whole else matrix.estimated_rows())
 
 
-def _plan(inspection: Inspection, head: _Head) -> tuple[list[Chunk], float | None]:
-    """Chunks for the CpGs read, and the share of variants that pass, if it is known."""
-    files, settings, cohort = inspection.genotype_files, inspection.settings, inspection.cohort
-    contigs = list(Cpgs.by_contig(head.selection.planned))
-    if files.needs_index:
-        # Take the records to be spread evenly over the stretches that the CpGs span.
-        span = sum(np.ptp(cpgs.pos) + 2 * settings.window + 1 for cpgs in contigs) * _growth(head)
-        density, passing = files.estimated_records / max(span, 1), None
-
-        def cumulative(contig: str, positions: np.ndarray) -> np.ndarray:
-            return positions * density
-    else:
-        genotypes = open_genotypes(files, None, cohort.genotype_ids, settings)
-        cumulative, passing = genotypes.cumulative_variants, _pass_rate(genotypes)
-    n_samples = len(cohort.samples)
-    return plan_chunks(
-        contigs, cumulative, settings.window, n_samples, settings.chunk_pairs
-    ), passing
+def _windows(inspection: Inspection, head: _Head) -> tuple[list[Window], float | None]:
+    """The records near the CpGs read, and the share of variants that pass, if it is known."""
+    files, settings = inspection.genotype_files, inspection.settings
+    contigs, reach = list(Cpgs.by_contig(head.selection.planned)), settings.reach()
+    # Take the records to be spread evenly over the stretches that all the CpGs span.
+    placed = on_contigs(head.survey.index, files.contigs)
+    spans = (np.ptp(cpgs.pos) + 1 for cpgs in Cpgs.by_contig(head.survey.index.filter(placed)))
+    span = sum(max(own, 2 * reach + 1) for own in spans)
+    if (np.diff(head.survey.index["row"]) == 1).sum() > len(placed) / 2:
+        span *= _growth(head)  # The head of a sorted file spans only its share of the genome.
+    density, passing = files.estimated_records / max(span, 1), None
+    if not files.needs_index:
+        passing = _pass_rate(open_genotypes(files, None, inspection.cohort.samples, settings))
+    return [((c.pos - reach) * density, (c.pos + reach + 1) * density) for c in contigs], passing
 
 
 def _pass_rate(genotypes: Genotypes) -> float | None:
@@ -188,31 +192,41 @@ def _cell_types(inspection: Inspection) -> str:
 
 
 def _estimates(
-    settings: Check, inspection: Inspection, head: _Head, chunks: list[Chunk], passing: float | None
+    settings: Check,
+    inspection: Inspection,
+    head: _Head,
+    windows: list[Window],
+    passing: float | None,
 ) -> str:
-    if not chunks:
+    if not windows:
         return (
             "No estimates: none of the CpGs read can be scanned. `fit` will stop, unless the "
             "parts of the files that were not read change that."
         )
     design, growth = inspection.design, _growth(head)
+    chunks = plan_chunks(windows, design.n_samples, settings.chunk_pairs)
+    pairs = sum((stop - first).sum() for first, stop in windows)
     size = costs.Size(
         samples=design.n_samples,
         types=design.n_types,
         cpgs=len(head.selection.planned) * growth,
-        records=sum(chunk.variants for chunk in chunks) * growth,
-        pairs=sum(chunk.pairs for chunk in chunks) * growth * (1 if passing is None else passing),
+        records=min(
+            sum(chunk.variants for chunk in chunks) * growth,
+            inspection.genotype_files.estimated_records,
+        ),
+        pairs=pairs * growth * (1 if passing is None else passing),
     )
     memory = worker_bytes(chunks, design.n_samples)
     workers = worker_count(settings, memory)
     seconds = costs.scan_seconds(size, settings.keep_p(), settings.keep == "published")
     time = costs.duration(seconds / workers + costs.START_SECONDS)
+    cache = (4 * head.rows + 2 * size.records * (passing or 1)) * design.n_samples
     lines = [
         "Estimates for `fit`" + (" on the whole file" if not head.whole else ""),
         f"  Pairs: {'at most ' if passing is None else ''}about {float(f'{size.pairs:.2g}'):,.0f}",
         f"  Time: about {time} with --jobs {workers}",
         f"  Memory: up to {size_text(memory)} a worker",
         f"  Disk: about {size_text(costs.result_bytes(size, settings.keep_p()))} of results "
-        f"and {size_text(8 * head.rows * design.n_samples)} of cache",
+        f"and {size_text(cache)} of cache",
     ]
     return "\n".join(lines)

@@ -48,7 +48,7 @@ def _build(settings: Priors, folder: Folder) -> None:
         data.path.mkdir(mode=0o700)
         with tempfile.TemporaryDirectory(dir=data.path) as scratch:
             if files is not None:
-                draft.notes = from_donors.build(settings, files, data, Path(scratch))
+                draft.notes = from_donors.from_donors(settings, files, data, Path(scratch))
             elif settings.summary is not None:
                 draft.notes = from_summary.build(settings, settings.summary, data, Path(scratch))
         draft.private = bool(draft.notes["donors"])

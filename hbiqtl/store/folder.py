@@ -23,7 +23,7 @@ from hbiqtl.store.fingerprints import Fingerprint, digest_of
 from hbiqtl.store.locks import exclusive
 from hbiqtl.store.origins import Origin, differences, is_of_this_version, is_same, origin_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VIEW = "report"
 """It shows the other stages and holds nothing of its own, so it may always be replaced."""
 

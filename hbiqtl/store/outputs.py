@@ -11,7 +11,7 @@ from hbiqtl.store.atomic import require_absent, write_json
 from hbiqtl.store.fingerprints import fingerprint
 from hbiqtl.store.folder import Folder, provenance, read_record
 from hbiqtl.store.origins import differences, is_of_this_version, origin_of
-from hbiqtl.store.run import TABLES, RunFolder, relocate
+from hbiqtl.store.run import TABLES, RunFolder
 
 
 class OutputFile:
@@ -97,10 +97,10 @@ def _depended_on(folder: RunFolder, moved: dict[str, Path]) -> Iterator[Path]:
     """Files, and folders that count with all that they hold."""
     yield from _stored(folder)
     scan = folder.stored_scan()
-    origin = Path(scan["path"]) if scan else folder.path
+    moves = folder.moves(moved)
     for record in [*map(folder.require, folder.identities()), *([scan] if scan else [])]:
         for one in (Path(one["path"]) for group in record["inputs"].values() for one in group):
-            for path in (one, relocate(one, moved, origin, folder.path)):
+            for path in (one, *moves.places(one)):
                 yield from _stored(RunFolder(path)) if path.is_dir() else [path]
 
 

@@ -1,25 +1,58 @@
-"""A run folder: the scan's record, its parts, and which chunks are done."""
+"""A run folder: the scan's record, its plan, and its tables."""
 
-import contextlib
 import functools
 import os
-import uuid
-from collections.abc import Iterator
+import shutil
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hbiqtl.errors import InputError
-from hbiqtl.store.atomic import PARTIAL_PREFIX, read_json, write_json, writing_to
+from hbiqtl.settings.scan import Scan
+from hbiqtl.store.atomic import PARTIAL_PREFIX, write_json
+from hbiqtl.store.chunks import ChunkedTables, chunk_path
 from hbiqtl.store.fingerprints import Fingerprint, digests
 from hbiqtl.store.folder import Folder, read_record
+from hbiqtl.store.migration import upgrade_scan
+from hbiqtl.store.tables import read_parquet
 
-TABLES = ("pairs", "evidence", "variants", "cpg_stats", "qc/histograms")
+TABLES = ("pairs", "evidence", "variants", "cpg_stats", "qc/histograms", "qc/dropped_variants")
 UNTESTED = "cpg_stats/untested.parquet"
 SAMPLE_SCORES = "qc/samples.parquet"
 
 
+class Chunk(NamedTuple):
+    start: int
+    stop: int
+    """Rows start:stop of the CpGs that were planned."""
+    cost: int
+    variants: int
+    """Those in its windows."""
+
+
+@dataclass(frozen=True)
+class Moves:
+    """Where recorded paths may have gone."""
+
+    given: dict[str, Path] = field(default_factory=dict)
+    """As --moved says."""
+    run: tuple[Path, Path] | None = None
+    """Where the run was written, and where it is."""
+
+    def places(self, path: Path) -> list[Path]:
+        """As the user says; or else in place, or moved along with the run."""
+        for old, new in self.given.items():
+            if path.is_relative_to(Path(old).absolute()):
+                return [new / path.relative_to(Path(old).absolute())]
+        if self.run is None:
+            return [path]
+        before, now = self.run
+        return [path, Path(os.path.normpath(now / os.path.relpath(path, before)))]
+
+
 class RunFolder(Folder):
-    """`scan` is run.json. A chunk is done when its receipt says so and its parts are in place."""
+    """`scan` is run.json. It names the samples, so only its owner can read it."""
 
     @functools.cached_property
     def scan(self) -> dict[str, Any]:
@@ -36,12 +69,35 @@ class RunFolder(Folder):
     def n_chunks(self) -> int:
         return len(self.scan["chunk_costs"])
 
+    @functools.cached_property
+    def chunks(self) -> list[Chunk]:
+        """The plan."""
+        if "chunk_cpgs" in self.scan:
+            cpgs, variants = self.scan["chunk_cpgs"], self.scan["chunk_variants"]
+        else:  # Format 1 kept it in the cache.
+            windows = [read_parquet(path, ["n_variants"])[0] for path in self.parts("cpg_stats")]
+            new = [len(read_parquet(path, ["pos"])) for path in self.parts("variants")]
+            cpgs = list(map(len, windows))
+            variants = [n + own[0].as_py() for n, own in zip(new, windows, strict=True)]
+        bounds = pairwise(accumulate(cpgs, initial=0))
+        sizes = zip(bounds, self.scan["chunk_costs"], variants, strict=True)
+        return [Chunk(*rows, cost, count) for rows, cost, count in sizes]
+
+    @property
+    def scanned(self) -> ChunkedTables:
+        path = self.path.absolute()
+        return ChunkedTables(Folder(path), path / "run.json", self.scan["id"], self.n_chunks)
+
     def stored_scan(self) -> dict[str, Any] | None:
         path = self.path / "run.json"
-        return read_record(path) if path.is_file() else None
+        return upgrade_scan(read_record(path)) if path.is_file() else None
+
+    def moves(self, given: dict[str, Path]) -> Moves:
+        scan = self.stored_scan()
+        return Moves(given, (Path(scan["path"]), self.path.resolve()) if scan else None)
 
     def part(self, table: str, chunk: int) -> Path:
-        return self.path / table / f"part-{chunk:06d}.parquet"
+        return chunk_path(self.path, table, chunk)
 
     def parts(self, table: str) -> list[Path]:
         """In the order of the genome."""
@@ -64,10 +120,12 @@ class RunFolder(Folder):
         stored = self.stored_scan()
         if stored is None:
             return
+        # A setting that is newer than the scan had its default.
+        defaults = {spec.name: spec.default for spec in Scan.specs()}
         changes = [
             f"--{name.replace('_', '-')} was {_shown(before)} and is now {_shown(now)}"
             for name, now in settings.items()
-            if (before := stored["result_settings"].get(name)) != now
+            if _shown(before := stored["result_settings"].get(name, defaults[name])) != _shown(now)
         ]
         before, now = digests(stored["inputs"]), digests(inputs)
         for name in sorted(before.keys() | now.keys()):
@@ -94,71 +152,16 @@ class RunFolder(Folder):
             self.require_compatible(scan["result_settings"], scan["inputs"])
             raise self._other_scan(f"hbiqtl {stored['versions']['hbiqtl']} planned it otherwise")
         if scan != stored:
-            write_json(self.path / "run.json", scan)
+            write_json(self.path / "run.json", scan, private=True)
         self.scan = scan
-
-    @contextlib.contextmanager
-    def writing_chunk(self, chunk: int) -> Iterator[tuple[dict[str, Path], dict[str, Any]]]:
-        """Yield where to write each table's part, and a dict for the chunk's counts.
-
-        Two jobs may write the same chunk, as when Dask repeats a task. The first to end counts.
-        """
-        partial = f"{PARTIAL_PREFIX}{uuid.uuid4().hex}.parquet"
-        paths = {name: self.path / name / partial for name in TABLES}
-        counts: dict[str, Any] = {}
-        try:
-            with writing_to(self.path, paths["pairs"]):
-                for path in paths.values():
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                yield paths, counts
-                with self.lock():
-                    self._publish_chunk(chunk, paths, counts)
-        finally:
-            for path in paths.values():
-                path.unlink(missing_ok=True)
-
-    def require_unreplaced(self) -> None:
-        if (self.stored_scan() or {}).get("id") != self.scan["id"]:
-            raise InputError(f"{self.path}: another job has replaced this scan.")
-
-    def chunk_counts(self, chunk: int) -> dict[str, Any] | None:
-        """The counts of a chunk that is done, else None."""
-        try:
-            receipt = read_json(self._receipt(chunk))
-            sizes = {name: self.part(name, chunk).stat().st_size for name in TABLES}
-        except (FileNotFoundError, InputError):
-            return None
-        whole = receipt["id"] == self.scan["id"] and receipt["sizes"] == sizes
-        return receipt["counts"] if whole else None
-
-    def chunks_owed(self) -> int:
-        """One listing mostly settles it, which spares a shared disk when many shards ask."""
-        receipts = {path.name for path in self.path.glob("chunks/*.json")}
-        absent = sum(self._receipt(chunk).name not in receipts for chunk in range(self.n_chunks))
-        return absent or len(self.missing_chunks())
-
-    def missing_chunks(self) -> list[int]:
-        return [chunk for chunk in range(self.n_chunks) if self.chunk_counts(chunk) is None]
 
     def finish(self, results: dict[str, Any]) -> None:
         """Add the whole scan's counts to run.json, and sweep up after killed jobs."""
         self.scan = self.scan | results
-        write_json(self.path / "run.json", self.scan)
+        write_json(self.path / "run.json", self.scan, private=True)
         self._delete(f"{PARTIAL_PREFIX}*")
         for path in self.path.glob(f"{PARTIAL_PREFIX}*-run.json"):
             path.unlink(missing_ok=True)
-
-    def _publish_chunk(self, chunk: int, paths: dict[str, Path], counts: dict[str, Any]) -> None:
-        self.require_unreplaced()
-        if self.chunk_counts(chunk) is not None:
-            return
-        sizes = {name: path.stat().st_size for name, path in paths.items()}
-        for name, path in paths.items():
-            path.replace(self.part(name, chunk))
-        write_json(self._receipt(chunk), {"id": self.scan["id"], "sizes": sizes, "counts": counts})
-
-    def _receipt(self, chunk: int) -> Path:
-        return self.path / "chunks" / f"part-{chunk:06d}.json"
 
     def _other_scan(self, reason: str) -> InputError:
         return InputError(
@@ -173,6 +176,8 @@ class RunFolder(Folder):
         self._delete(f"{part}.json", f"{part}.parquet", f"{PARTIAL_PREFIX}*")
         for name in (UNTESTED, SAMPLE_SCORES):
             (self.path / name).unlink(missing_ok=True)
+        for unfinished in self.path.glob("stages/.*.chunks-*"):
+            shutil.rmtree(unfinished, ignore_errors=True)
 
     def _delete(self, *patterns: str) -> None:
         for pattern in patterns:
@@ -190,13 +195,4 @@ def _input_change(before: list[Fingerprint], now: list[Fingerprint]) -> str:
 
 
 def _shown(value: Any) -> str:
-    return "not given" if value in (None, [], {}) else str(value)
-
-
-def relocate(path: Path, moves: dict[str, Path], old_run: Path, run: Path) -> Path:
-    """Where a recorded path is now: as the user says, in place, or moved along with the run."""
-    for old, new in moves.items():
-        if path.is_relative_to(Path(old).absolute()):
-            return new / path.relative_to(Path(old).absolute())
-    along = Path(os.path.normpath(run.resolve() / os.path.relpath(path, old_run)))
-    return along if not path.exists() and along.exists() else path
+    return "not given" if value in (None, (), [], {}) else str(value)

@@ -5,29 +5,26 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 KEPT_LEVEL = 0.05
-"""A run keeps, with evidence, every pair whose p_any times its window's variants is below this."""
+"""A run keeps, with evidence, every pair whose p_any times its window's tests is below this."""
 
-TEXT, INTEGER, NUMBER, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+TEXT, INTEGER, FLAG = pa.string(), pa.int64(), pa.bool_()
+SINGLE, DOUBLE = pa.float32(), pa.float64()
+"""Seven digits are plenty for an estimate, but a p-value needs the range of a double."""
 
-PAIR_IDENTITY = [
-    ("cpg_id", TEXT),
-    ("variant_id", TEXT),
-    ("chrom", TEXT),
-    ("pos", INTEGER),
-    ("ref", TEXT),
-    ("alt", TEXT),
-    ("distance", INTEGER),
-    ("af", NUMBER),
-]
-VARIANTS = pa.schema([field for field in PAIR_IDENTITY if field[0] not in ("cpg_id", "distance")])
-HISTOGRAM = pa.schema([("test", TEXT), ("neg_log10_p", NUMBER), ("count", INTEGER)])
-SAMPLE_SCORES = pa.schema(
-    [("sample", TEXT), ("agreement", NUMBER), ("suspect", FLAG), ("best_match", TEXT)]
-)
+Columns = list[tuple[str, pa.DataType]]
+
+
+def columns(kind: pa.DataType, names: str) -> Columns:
+    return [(name, kind) for name in names.split()]
 
 
 def per_type(prefix: str, cell_types: Sequence[str]) -> list[str]:
     return [f"{prefix}_{cell_type}" for cell_type in cell_types]
+
+
+def estimates(cell_types: Sequence[str], prefixes: str) -> Columns:
+    """A column for each prefix and cell type."""
+    return [(name, SINGLE) for prefix in prefixes.split() for name in per_type(prefix, cell_types)]
 
 
 def covariance_columns(n_types: int) -> list[str]:
@@ -35,70 +32,81 @@ def covariance_columns(n_types: int) -> list[str]:
     return [f"cov_{i}_{j}" for i in range(n_types) for j in range(i + 1)]
 
 
-def _numbers(*names: str) -> list[tuple[str, pa.DataType]]:
-    return [(name, NUMBER) for name in names]
-
-
-def _numbers_per_type(cell_types: Sequence[str], *prefixes: str) -> list[tuple[str, pa.DataType]]:
-    return _numbers(*(name for prefix in prefixes for name in per_type(prefix, cell_types)))
-
-
+_VARIANT = [*columns(TEXT, "variant_id chrom"), ("pos", INTEGER), *columns(TEXT, "ref alt")]
+PAIR_IDENTITY = [
+    *columns(TEXT, "cpg_id cpg_chrom"),
+    ("cpg_pos", INTEGER),
+    *_VARIANT,
+    ("distance", INTEGER),
+    ("af", SINGLE),
+]
 _TESTS = [
     ("n", INTEGER),
-    *_numbers("p_any", "neg_log10_p", "p_joint", "p_bulk", "beta_bulk", "se_bulk"),
+    *columns(DOUBLE, "p_any neg_log10_p p_joint p_bulk"),
+    *columns(SINGLE, "beta_bulk se_bulk"),
 ]
 _CPG = [
-    ("cpg_id", TEXT),
-    ("chrom", TEXT),
+    *columns(TEXT, "cpg_id chrom"),
     ("cpg_pos", INTEGER),
     ("status", TEXT),
     ("n_variants", INTEGER),
+    ("n_tests", DOUBLE),
     ("variant_id", TEXT),
     ("distance", INTEGER),
-    *_numbers("p_any", "neg_log10_p", "neg_log10_p_bulk", "mean_beta"),
+    *columns(DOUBLE, "p_any neg_log10_p neg_log10_p_bulk"),
+    ("mean_beta", SINGLE),
     ("variant_at_cpg", FLAG),
 ]
 
+VARIANTS = pa.schema([*_VARIANT, ("af", SINGLE)])
+DROPPED_VARIANTS = pa.schema([("chrom", TEXT), ("pos", INTEGER), ("reason", TEXT)])
+HISTOGRAM = pa.schema([("test", TEXT), ("neg_log10_p", DOUBLE), ("count", INTEGER)])
+SAMPLE_SCORES = pa.schema(
+    [("sample", TEXT), ("agreement", SINGLE), ("suspect", FLAG), ("best_match", TEXT)]
+)
 CPGS = pa.schema(
     [
         *_CPG,
-        *_numbers("p_cpg", "q_value"),
+        *columns(DOUBLE, "p_cpg q_value"),
         ("significant", FLAG),
-        ("q_bulk", NUMBER),
+        ("q_bulk", DOUBLE),
         ("significant_bulk", FLAG),
     ]
 )
 PUBLISHED = pa.schema(
-    [*PAIR_IDENTITY, ("cell_type", TEXT), *_numbers("hbi_beta", "hbi_se", "hbi_p", "p_any")]
+    [
+        *PAIR_IDENTITY,
+        ("cell_type", TEXT),
+        *columns(SINGLE, "hbi_beta hbi_se"),
+        *columns(DOUBLE, "hbi_p p_any"),
+    ]
 )
 BULK = pa.schema([*PAIR_IDENTITY, *_TESTS])
 
 
 def pairs(cell_types: Sequence[str]) -> pa.Schema:
-    hbi = _numbers_per_type(cell_types, "hbi_beta", "hbi_se")
+    hbi = estimates(cell_types, "hbi_beta hbi_se")
     return pa.schema([*PAIR_IDENTITY, *_TESTS, *hbi, ("hbi_converged", FLAG)])
 
 
 def evidence(cell_types: Sequence[str], sorted_cells: bool) -> pa.Schema:
     """`pair` is a row of the same chunk's pairs, and `cpg` one of its cpg_stats."""
-    prefixes = ("ls_beta", "sorted_beta", "sorted_se") if sorted_cells else ("ls_beta",)
     return pa.schema(
         [
-            ("pair", INTEGER),
-            ("cpg", INTEGER),
+            *columns(INTEGER, "pair cpg"),
             ("is_lead", FLAG),
-            ("dosage_sd", NUMBER),
-            *_numbers_per_type(cell_types, *prefixes),
-            *_numbers(*covariance_columns(len(cell_types))),
+            ("dosage_sd", SINGLE),
+            *estimates(cell_types, "ls_beta sorted_beta sorted_se" if sorted_cells else "ls_beta"),
+            *((name, SINGLE) for name in covariance_columns(len(cell_types))),
         ]
     )
 
 
 def cpg_stats(cell_types: Sequence[str]) -> pa.Schema:
-    return pa.schema([*_CPG, *_numbers_per_type(cell_types, "level")])
+    return pa.schema([*_CPG, *estimates(cell_types, "level")])
 
 
 def meqtls(cell_types: Sequence[str]) -> pa.Schema:
-    estimates = _numbers_per_type(cell_types, "beta", "sd", "lfsr", "ls_beta", "ls_se", "hbi_beta")
-    attribution = [("is_lead", FLAG), ("pattern", TEXT), ("pattern_prob", NUMBER)]
-    return pa.schema([*PAIR_IDENTITY, *_TESTS, *attribution, *estimates])
+    effects = estimates(cell_types, "beta sd lfsr ls_beta ls_se hbi_beta")
+    attribution = [("is_lead", FLAG), ("pattern", TEXT), ("pattern_prob", SINGLE)]
+    return pa.schema([*PAIR_IDENTITY, *_TESTS, *attribution, *effects])

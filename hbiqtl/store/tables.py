@@ -1,18 +1,21 @@
-"""Writing tables: Parquet stamped with the format version, and TSV for people and other tools."""
+"""Our own tables: Parquet stamped with the format version, and Arrow files that are mapped."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from hbiqtl.errors import InputError
 from hbiqtl.store.atomic import atomic_path
 from hbiqtl.store.folder import FORMAT_VERSION
+from hbiqtl.store.migration import upgrade_table
 from hbiqtl.store.schemas import per_type
+
+STAMP = b"hbiqtl_format_version"
 
 
 def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
@@ -21,7 +24,7 @@ def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     integers = [field.name for field in schema if pa.types.is_integer(field.type)]
     return pq.ParquetWriter(
         path,
-        schema.with_metadata({"hbiqtl_format_version": str(FORMAT_VERSION)}),
+        schema.with_metadata({STAMP: str(FORMAT_VERSION)}),
         use_dictionary=text,
         column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
         compression={name: "snappy" if name in text else "none" for name in schema.names},
@@ -56,6 +59,48 @@ def read_arrow(path: Path) -> pa.Table:
     return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
 
 
+def write_checked(path: Path, tables: Iterable[pa.Table]) -> None:
+    """Tables end to end, and then their checksum."""
+    sink = pa.BufferOutputStream()
+    for table in tables:
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+    content = sink.getvalue()
+    with atomic_path(path, private=True) as partial, partial.open("wb") as file:
+        file.writelines([content, xxhash.xxh3_64_digest(content)])
+
+
+def read_checked(path: Path) -> list[pa.Table] | None:
+    """Undo `write_checked`; None if the file is absent or damaged."""
+    if not path.exists():
+        return None
+    whole = pa.memory_map(str(path)).read_buffer()
+    content = whole[: max(len(whole) - 8, 0)]
+    if xxhash.xxh3_64_digest(content) != whole[len(content) :].to_pybytes():
+        return None
+    source, tables = pa.BufferReader(content), []
+    while source.tell() < len(content):
+        tables.append(pa.ipc.open_stream(source).read_all())
+    return tables
+
+
+def rows_column(values: np.ndarray) -> pa.Array:
+    """An array with any number of axes as one column, a row for each entry of the first."""
+    return pa.FixedSizeListArray.from_arrays(values.ravel(), int(np.prod(values.shape[1:])))
+
+
+def rows_of(table: pa.Table, name: str) -> np.ndarray:
+    """Undo `rows_column`, as (rows, width)."""
+    column = column_of(table, name)
+    return column.flatten().to_numpy().reshape(len(column), column.type.list_size)
+
+
+def column_of(table: pa.Table, name: str) -> pa.Array:
+    """In one piece, and without a copy if it is so already."""
+    column = table[name]
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 class RowWriter:
     """Writes rows as they come, gathered into row groups that a reader can hold in memory."""
 
@@ -66,13 +111,6 @@ class RowWriter:
         self._schema, self._writer = schema, parquet_writer(path, schema)
         self._waiting: list[pa.Table] = []
         self._written = 0
-
-    @classmethod
-    @contextmanager
-    def whole(cls, path: Path, schema: pa.Schema) -> Iterator["RowWriter"]:
-        """A writer whose file appears only if the block succeeds."""
-        with atomic_path(path) as partial, cls(partial, schema) as writer:
-            yield writer
 
     def add(self, columns: Any) -> None:
         """Takes what `table_of` takes."""
@@ -95,18 +133,36 @@ class RowWriter:
                 self._flush()
 
 
-def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
-    """One file of ours."""
+def row_groups(
+    path: Path, columns: Sequence[str] | None = None, only: Iterable[int] | None = None
+) -> Iterator[pa.Table]:
+    """A table of ours by row group. An empty table comes first, so there is always one."""
     try:
         with pq.ParquetFile(path) as file:
-            return file.read(columns, use_threads=False)
+            schema = file.schema_arrow
+            is_old = (schema.metadata or {}).get(STAMP) == b"1"
+            stored = columns if {*(columns or ())} <= {*schema.names} else None
+
+            def today(table: pa.Table) -> pa.Table:
+                table = upgrade_table(path, table) if is_old else table
+                return table if columns is None else table.select(columns)
+
+            yield today(schema.empty_table().select(stored or schema.names))
+            for group in range(file.num_row_groups) if only is None else only:
+                yield today(file.read_row_group(group, stored, use_threads=False))
     except pa.ArrowInvalid as error:
         raise InputError(f"{path}: the file is damaged ({error}).") from None
 
 
+def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    """One file of ours."""
+    empty, *groups = row_groups(path, columns)
+    return pa.concat_tables(groups or [empty])
+
+
 def matrix_of(table: pa.Table, names: Sequence[str]) -> np.ndarray:
-    """(rows, names) floats, with NaN for null."""
-    return np.column_stack([table[name].to_numpy() for name in names])
+    """(rows, names) doubles, with NaN for null."""
+    return np.stack([table[name].to_numpy() for name in names], axis=1, dtype=np.float64)
 
 
 def by_type(prefix: str, cell_types: list[str], values: np.ndarray) -> dict[str, np.ndarray]:

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from cyvcf2 import VCF
 
+from hbiqtl.genome.places import window_bounds
 from hbiqtl.models.attribution.mixture import CALL_LFSR
 from hbiqtl.models.priors.correlation import genetic_correlations
 from hbiqtl.models.scale import m_values
-from hbiqtl.scan.locus import window_bounds
 from hbiqtl.store.folder import Folder
 from scripts.benchmarks.timing import HBIQTL, measure
 

@@ -31,7 +31,7 @@ class Cohort:
             hbiqtl("call", run, "--jobs", 1)
         for name in (*TABLES, *(CALLS if with_calls else ())):
             ours, whole = (pd.read_parquet(folder / name) for folder in (run, self.whole))
-            assert len(whole)
+            assert len(whole) or name == "qc/dropped_variants"
             pd.testing.assert_frame_equal(ours, whole, check_exact=True)
         assert RunFolder(run).scan["counts"] == RunFolder(self.whole).scan["counts"]
         assert not list(run.rglob(".partial*"))

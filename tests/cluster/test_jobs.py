@@ -154,7 +154,7 @@ def test_dask_survives_the_death_of_a_worker(cohort, start, scheduler, tmp_path)
         wait_for(lambda: list(run.glob("pairs/.partial*")))
         worker.kill()
     time.sleep(0.5)
-    assert job.process.is_alive() and RunFolder(run).missing_chunks()
+    assert job.process.is_alive() and RunFolder(run).scanned.missing()
     for threads in (1, 2):
         start("dask_worker", address, threads)
     assert job.wait() == 0, job.output()

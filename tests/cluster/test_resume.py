@@ -7,7 +7,9 @@ import pytest
 
 from hbiqtl.errors import InputError
 from hbiqtl.scan.completion import array_ranges
+from hbiqtl.stages import call
 from hbiqtl.store.run import RunFolder
+from hbiqtl.store.schemas import BULK
 from tests.crashes import crash_states
 from tests.support import hbiqtl, refusal
 
@@ -92,7 +94,7 @@ def test_no_kill_of_an_overwrite_lets_calls_outlive_their_scan(cohort, tmp_path)
     assert len(states) > 20
     for state in map(RunFolder, states):
         if state.record("fit") or state.record("call") or list(state.path.glob("*.parquet")):
-            assert not state.missing_chunks()
+            assert not state.scanned.missing()
         if list(state.path.glob("*.parquet")):
             assert state.scan["id"] == old
 
@@ -111,9 +113,8 @@ def test_a_job_of_a_replaced_scan_publishes_nothing(cohort, run):
     assert stale.scan
     hbiqtl(*cohort.fit(run, "--window", 1000, "--overwrite", "--jobs", 1))
     before = contents(run)
-    with pytest.raises(InputError, match="replaced"), stale.writing_chunk(0) as (paths, _):
-        for path in paths.values():
-            path.write_text("stale")
+    with pytest.raises(InputError, match="replaced"), stale.scanned.writing(0, {"pairs": BULK}):
+        pass
     assert contents(run) == before
 
 
@@ -121,7 +122,7 @@ def test_lost_and_cut_parts_are_scanned_again(cohort, run):
     RunFolder(run).part("pairs", 1).unlink()
     RunFolder(run).part("variants", 2).write_bytes(b"PAR1")
     (run / "chunks/part-000003.json").write_text("")
-    assert RunFolder(run).missing_chunks() == [1, 2, 3]
+    assert RunFolder(run).scanned.missing() == [1, 2, 3]
     assert "Run the same `fit` command again" in refusal("call", run)
     hbiqtl(*cohort.fit(run, "--jobs", 1))
     cohort.assert_same_tables(run)
@@ -150,3 +151,32 @@ def test_too_little_memory_is_refused_before_a_scan_is_replaced(cohort, run):
     message = refusal(*cohort.fit(run, "--memory", "50M", "--maf", 0.1, "--overwrite"))
     assert "but --memory is 50 MB" in message
     assert contents(run) == before
+
+
+def test_shards_of_call_give_the_same_tables(cohort, tmp_path):
+    run = tmp_path / "run"
+    hbiqtl(*cohort.fit(run, "--jobs", 1))
+    for shard in (3, 1):
+        assert "still owe" in hbiqtl("call", run, "--shard", f"{shard}/3", "--jobs", 1)
+        assert not list(run.glob("*.parquet"))
+    for shard in (2, 1):
+        assert "have a meQTL" in hbiqtl("call", run, "--shard", f"{shard}/3", "--jobs", 1)
+    assert not list(run.glob("stages/.call.chunks*"))
+    for name in ("cpgs.parquet", "meqtls.parquet"):
+        ours, whole = (pd.read_parquet(folder / name) for folder in (run, cohort.whole))
+        pd.testing.assert_frame_equal(ours, whole, check_exact=True)
+
+
+def test_a_killed_call_resumes_without_repeating_a_chunk(cohort, tmp_path, monkeypatch):
+    run, called = tmp_path / "run", []
+    hbiqtl(*cohort.fit(run, "--jobs", 1))
+    with crash_states(run, tmp_path / "states") as states:
+        hbiqtl("call", run, "--jobs", 1)
+    call_chunk = call.call_chunk
+    monkeypatch.setattr(call, "call_chunk", lambda *task: called.append(1) or call_chunk(*task))
+    for state in [*states[:: len(states) // 5], states[-1]]:
+        done = len(list(state.glob("stages/.call.chunks*/chunks/part-*.json")))
+        finished = RunFolder(state).record("call") is not None
+        called.clear()
+        cohort.assert_same_tables(state)
+        assert finished or len(called) == RunFolder(state).n_chunks - done

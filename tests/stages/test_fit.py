@@ -10,9 +10,8 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
 
-from hbiqtl.dataset.dataset import reopen_study
+from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.common import MovedInputs
-from hbiqtl.store.run import RunFolder
 from tests.cohorts import inputs, per_type, small_cohort, table
 from tests.reference import scan as reference
 from tests.support import hbiqtl, refusal
@@ -59,6 +58,7 @@ def test_written_values_match_the_twin(cohort, run):
     assert meqtls["n"].min() < 120
     for _, row in meqtls.iterrows():
         beta, g = cohort.methylation.loc[row.cpg_id].to_numpy(), cohort.dosage(row.variant_id)
+        beta = beta.astype(np.float32).astype(float)  # As the dataset holds it.
         y, mean = np.log2(beta / (1 - beta)), np.nanmean(beta)
         b, v = reference.evidence(beta / (np.log(2) * mean * (1 - mean)), g, w, x)
         p = reference.p_values(y, g, w, x)
@@ -113,9 +113,8 @@ def test_the_default_keeps_leads_and_all_that_can_be_called(run, dense):
 
 def test_keep_published_gives_the_published_analysis(cohort, dense, tmp_path):
     run, pairs = analysed(cohort, tmp_path, "--keep", "published"), table(dense, "pairs")
-    p = 2 * stats.norm.sf(
-        np.abs(per_type(pairs, "hbi_beta", TYPES) / per_type(pairs, "hbi_se", TYPES))
-    )
+    beta, se = (per_type(pairs, name, TYPES).astype(float) for name in ("hbi_beta", "hbi_se"))
+    p = 2 * stats.norm.sf(np.abs(beta / se))
     published = table(run, "meqtls_published.parquet")
     assert len(published) > 10
     assert_allclose(published["hbi_p"], p[p < 0.05 / len(pairs) / 3])
@@ -212,7 +211,9 @@ def test_m_values_give_the_same_results_as_beta_values(cohort, run, tmp_path):
     m = np.log2(cohort.methylation / (1 - cohort.methylation))
     other = analysed(cohort.changed(methylation=m), tmp_path)
     assert (record(run)["scale"], record(other)["scale"]) == ("beta", "m")
-    assert_frame_equal(table(run, "meqtls.parquet"), table(other, "meqtls.parquet"), rtol=1e-7)
+    # Beta values and M-values round differently in single precision.
+    tables = (table(folder, "meqtls.parquet") for folder in (run, other))
+    assert_frame_equal(*tables, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(("factor", "words"), [(100, "as-is"), (2, "--scale m")])
@@ -407,8 +408,8 @@ def test_a_moved_study_leaves_no_cache_at_its_old_place(cohort, tmp_path):
     assert not (new / "run.cache").exists()
 
 
-def test_cached_methylation_travels_to_workers_as_a_path(run):
-    methylation = reopen_study(RunFolder(run), MovedInputs()).methylation
-    message = pickle.dumps(methylation)
+def test_a_run_travels_to_workers_as_paths(run):
+    opened = FinishedRun.of(run, MovedInputs())
+    planned, message = opened.dataset.planned, pickle.dumps(opened)
     assert b"cg0000" not in message
-    assert pickle.loads(message).index.equals(methylation.index)
+    assert pickle.loads(message).dataset.planned.equals(planned)

@@ -12,11 +12,11 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 from hbiqtl.dataset.cpgs import Cpgs
-from hbiqtl.dataset.dataset import reopen_study
 from hbiqtl.models.scale import m_values
 from hbiqtl.models.scan.multiple_testing import bh_q_values
-from hbiqtl.priors import from_summary as statistics
-from hbiqtl.priors.lookup import open_priors
+from hbiqtl.priors import from_summary
+from hbiqtl.priors.lookup import priors_of
+from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import load
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.store.folder import Folder
@@ -65,15 +65,16 @@ def fit(cohort, folder, priors_options, *fit_options):
 
 def all_priors(run, name="CD4T"):
     """What the scan is told about each of its pairs, in one cell type."""
-    scan = reopen_study(run, MovedInputs())
-    k, tables, priors = scan.cell_types.index(name), [], open_priors(scan)
-    for piece in (p for cpgs in Cpgs.by_contig(scan.planned) for p in load(scan, cpgs)):
-        for batch in piece.batches(1000):
+    opened = FinishedRun.of(run.path, MovedInputs())
+    scan = opened.dataset
+    k, tables, priors = scan.cell_types.index(name), [], priors_of(opened)
+    for locus in (p for cpgs in Cpgs.by_contig(scan.planned) for p in load(scan, cpgs)):
+        for batch in locus.batches(1000):
             cpg, variant = batch.all_pairs()
-            found = priors.for_piece(piece).for_batch(batch).for_pairs(cpg, variant)
+            found = priors.for_locus(locus).for_batch(batch).for_pairs(cpg, variant)
             columns = {
                 "cpg_id": batch.cpgs.ids.take(cpg).to_pylist(),
-                "variant_id": piece.variants.ids.take(variant).to_pylist(),
+                "variant_id": locus.variants.ids.take(variant).to_pylist(),
                 "mean": found.prior.mean[:, k],
                 "variance": found.prior.variance[:, k],
                 "sorted_beta": found.sorted_beta[:, k],
@@ -255,8 +256,8 @@ def summary(cohort):
 
 @pytest.mark.parametrize("form", ["ids", "positions", "bh"])
 def test_a_summary_table_gives_the_weighted_effects(cohort, summary, tmp_path, monkeypatch, form):
-    monkeypatch.setattr(statistics, "PILE_ROWS", 200)
-    monkeypatch.setattr("hbiqtl.priors.summary_lookup.SLAB_ROWS", 300)
+    monkeypatch.setattr(from_summary, "BUCKET_ROWS", 200)
+    monkeypatch.setattr("hbiqtl.priors.summary_lookup.BLOCK_ROWS", 300)
     table = summary.copy()
     table.loc[::2, ["REF", "ALT"]] = summary.loc[::2, ["ALT", "REF"]].to_numpy()
     table.loc[::2, "beta_CD4T"] *= -1

@@ -21,8 +21,6 @@ from hbiqtl.models.kernels.lanes import WIDTH, Lanes, Rows, unrolled
 from hbiqtl.models.kernels.small_matrices import aligned_zeros
 
 SHAPE = 0.5
-PUBLISHED_LEVEL = 0.05
-"""The published threshold is this over the number of pairs and types."""
 MAX_ITERATIONS = 1000
 MIN_TAU_SQUARED = 1e-100
 """A null coefficient's tau goes to 0. This floor keeps 1 / tau and its products finite."""

@@ -8,12 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from hbiqtl.errors import InputError
 from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.gwas import Trait, align
 from hbiqtl.report.figures.signals import RawInputs, Signal
-from hbiqtl.store.fingerprints import fingerprint
-from hbiqtl.store.run import relocate
 from hbiqtl.store.schemas import VARIANTS
 from hbiqtl.store.tables import table_of
 
@@ -40,16 +37,8 @@ def _reopen_trait(inputs: RawInputs, name: str) -> Trait:
     """Its files may have moved, but must not have changed."""
     results = inputs.results
     trait = Trait.from_json(results.traits[name])
-    recorded = [one for files in results.records["coloc"]["inputs"].values() for one in files]
-    files = [
-        relocate(path, inputs.moved.moved, Path(results.scan["path"]), results.run.path)
-        for path in trait.files
-    ]
-    for path in files:
-        if not path.exists():
-            raise InputError(
-                f"{path}: this GWAS is not there. Say where it went with --moved OLD=NEW."
-            )
-        if fingerprint(path, recorded)["digest"] not in {one["digest"] for one in recorded}:
-            raise InputError(f"{path}: this GWAS has changed since `coloc`. Run that again.")
-    return dataclasses.replace(trait, files=tuple(files))
+    recorded = {
+        Path(one["path"]): one for own in results.records["coloc"]["inputs"].values() for one in own
+    }
+    files = tuple(inputs.run.sources.find(recorded[path]) for path in trait.files)
+    return dataclasses.replace(trait, files=files)

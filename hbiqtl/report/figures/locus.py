@@ -1,4 +1,4 @@
-"""One CpG's statistics at every variant near it, worked out again from the raw inputs."""
+"""One CpG's statistics at every variant near it, worked out again from the dataset."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from hbiqtl.dataset.dataset import Dataset
 from hbiqtl.models.downstream.clump import unit_dosages
+from hbiqtl.models.scale import mixing_divisor
 from hbiqtl.scan.locus import Batch, load
 from hbiqtl.scan.pairs import Pairs, neg_log10
 
@@ -72,7 +73,7 @@ class LocusStatistics:
         if locus.dataset.scale == "as-is":
             values = np.nanmean(batch.values[0]) + residual
         else:
-            values = mean + residual * np.log(2) * mean * (1 - mean)
+            values = mean + residual * mixing_divisor(mean)
         # A missing genotype was given the variant's mean.
         filled = np.isclose(dosage, 2 * self.variants["af"][index], 0, 1e-6) & (dosage % 1 > 0)
         known = ~np.isnan(batch.values[0]) & ~filled

@@ -7,8 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.store.downstream import row_groups
-from hbiqtl.store.tables import read_parquet
+from hbiqtl.store.tables import read_parquet, row_groups
 
 
 def frame(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
-from scipy.special import ndtri
 
 from hbiqtl.models.attribution.mixture import CALL_LFSR, lineage_patterns
 from hbiqtl.models.lineage import Lineage
+from hbiqtl.models.scan.multiple_testing import passes_published
 from hbiqtl.report.figures.reading import flagged_rows, rows_of_cpgs, rows_where
 from hbiqtl.report.figures.results import Results
 from hbiqtl.scan.calls import IDENTITY, covers_published
 from hbiqtl.scan.completion import require_complete
-from hbiqtl.store.downstream import row_groups
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import per_type
+from hbiqtl.store.tables import row_groups
 
 Types = tuple[str, ...]
 PAIR_KEY = ["cpg_id", "chrom", "pos", "ref", "alt"]
@@ -85,7 +85,7 @@ class RunResults(Results):
             return self._with_calls(rows_of_cpgs([self.run.path / "meqtls.parquet"], cpg_ids))
         pairs = rows_of_cpgs(self.run.parts("pairs"), cpg_ids)
         beta, se = (pairs[self.columns(name)].to_numpy() for name in ("hbi_beta", "hbi_se"))
-        called = np.abs(beta) > -ndtri(self.notes["published_threshold"] / 2) * se
+        called = passes_published(beta, se, self.notes["published_threshold"])
         return self._beside(pairs, beta=beta, sd=se, called=called)
 
     @cached_property

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from hbiqtl.dataset.dataset import Dataset, reopen_dataset
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.probes import base_ids
@@ -16,6 +15,7 @@ from hbiqtl.report.figures.locus import LocusStatistics
 from hbiqtl.report.figures.reading import rows_of_cpgs
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.scan.calls import IDENTITY
+from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.store.downstream import BULK
 
@@ -34,7 +34,7 @@ class Signal:
 
     @cached_property
     def locus(self) -> LocusStatistics:
-        return LocusStatistics.of(self.inputs.dataset, self.cpg_id)
+        return LocusStatistics.of(self.inputs.run.dataset, self.cpg_id)
 
     @cached_property
     def index(self) -> int:
@@ -73,8 +73,8 @@ class RawInputs:
     moved: MovedInputs
 
     @cached_property
-    def dataset(self) -> Dataset:
-        return reopen_dataset(self.results.run, self.moved)
+    def run(self) -> FinishedRun:
+        return FinishedRun.of(self.results.run.path, self.moved)
 
 
 def featured(results: RunResults, count: int) -> dict[str, str]:

@@ -1,9 +1,8 @@
 """`hbiqtl call`: significant meQTLs and their cell types."""
 
+import functools
 import logging
-import tempfile
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,18 @@ from hbiqtl.errors import InputError
 from hbiqtl.inputs.newick import read_newick
 from hbiqtl.models.attribution import mixture as attribution
 from hbiqtl.models.lineage import Lineage, blood_lineage
-from hbiqtl.models.scan.emiwls import PUBLISHED_LEVEL
-from hbiqtl.parallel.tasks import run_tasks
-from hbiqtl.result import text_table
+from hbiqtl.models.scan.multiple_testing import published_threshold
+from hbiqtl.result import Result, text_table
 from hbiqtl.scan.completion import require_complete
-from hbiqtl.scan.plan import WORKER_BASE_BYTES
-from hbiqtl.settings.scan import Call
-from hbiqtl.stages.call.chunk import Rules, call_chunk, part_path, table_schemas
+from hbiqtl.scan.mapping import Work, map_stage
+from hbiqtl.settings.scan import Call, Scan
+from hbiqtl.stages.call.chunk import Rules, call_chunk, table_schemas
 from hbiqtl.stages.call.discovery import Discovery, discover, type_profiles, write_cpgs
 from hbiqtl.stages.call.evidence import Evidence
+from hbiqtl.store.chunks import ChunkedTables
+from hbiqtl.store.folder import Draft
 from hbiqtl.store.run import RunFolder
-from hbiqtl.store.tables import RowWriter, read_parquet
+from hbiqtl.store.tables import read_parquet
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ MAX_LEADS = 20_000
 SHOWN_PATTERNS = 10
 
 
-def run(settings: Call) -> str:
+def run(settings: Call) -> Result:
     folder = RunFolder(settings.run)
     require_complete(folder)
     types = folder.cell_types
@@ -39,9 +39,16 @@ def run(settings: Call) -> str:
     lineage, source = _lineage(settings, folder, found)
     log.info("Lineage (%s): %s", source, lineage.to_newick())
     rules = _learn_rules(folder, found, lineage)
-    with folder.stage("call", settings, after=["fit"]) as draft:
+    work = Work(
+        "Call",
+        call_chunk,
+        (folder.path.absolute(), rules),
+        table_schemas(types),
+        folder.scan["chunk_costs"],
+    )
+
+    def finish(tables: ChunkedTables, draft: Draft) -> None:
         write_cpgs(folder, found, draft.path("cpgs.parquet"))
-        counts = _write_calls(folder, settings, rules, draft.scratch)
         draft.notes = {
             "cpgs_tested": int((found.q >= 0).sum()),
             "cpgs_significant": int((found.q <= found.fdr).sum()),
@@ -51,16 +58,15 @@ def run(settings: Call) -> str:
             "lineage": lineage.to_newick(),
             "lineage_source": source,
             "sorted_cells": rules.platform.describe() if rules.platform else None,
-            "rows": {name: counts["rows", name] for name in table_schemas(types)},
-            "patterns": {
-                name: count for (what, name), count in sorted(counts.items()) if what == "patterns"
+            "rows": {
+                name: tables.join(name, schema, draft.path(f"{name}.parquet"))
+                for name, schema in work.schemas.items()
             },
-        } | {
-            f"{rule}_{unit}": {name: counts[f"{rule}_{unit}", name] for name in types}
-            for rule in ("calibrated", "published")
-            for unit in ("cpgs", "pairs")
-        }
-    return _summary(settings, types, draft.notes)
+            "patterns": {},
+        } | tables.totals()
+
+    summary = functools.partial(_summary, settings, folder)
+    return map_stage(work, folder, "call", settings, ["fit"], finish, summary)
 
 
 def _lineage(settings: Call, folder: RunFolder, found: Discovery) -> tuple[Lineage, str]:
@@ -88,7 +94,7 @@ def _learn_rules(folder: RunFolder, found: Discovery, lineage: Lineage) -> Rules
     return Rules(
         found.pair_level,
         found.bulk_level,
-        PUBLISHED_LEVEL / max(folder.scan["counts"]["pairs"], 1) / len(types),
+        float(published_threshold(folder.scan["counts"]["pairs"], len(types))),
         mixture,
         names if len(leads.b) >= attribution.MIN_LEADS_FOR_PATTERNS else None,
         platform,
@@ -108,23 +114,7 @@ def _significant_leads(folder: RunFolder, found: Discovery) -> Evidence:
     return Evidence.of(pa.concat_tables(tables), folder)
 
 
-def _write_calls(
-    folder: RunFolder, settings: Call, rules: Rules, out: Path
-) -> Counter[tuple[str, str]]:
-    counts: Counter[tuple[str, str]] = Counter()
-    with tempfile.TemporaryDirectory(dir=out.absolute()) as name:
-        parts = Path(name)
-        tasks = [(folder.path.absolute(), chunk, rules, parts) for chunk in range(folder.n_chunks)]
-        for result in run_tasks(call_chunk, tasks, settings, "Call", WORKER_BASE_BYTES):
-            counts.update(result)
-        for table, schema in table_schemas(folder.cell_types).items():
-            with RowWriter(out / f"{table}.parquet", schema) as writer:
-                for chunk in range(folder.n_chunks):
-                    writer.add(read_parquet(part_path(parts, table, chunk)))
-    return counts
-
-
-def _summary(settings: Call, types: list[str], notes: dict[str, Any]) -> str:
+def _summary(settings: Call, folder: RunFolder, notes: dict[str, Any]) -> str:
     head = (
         f"{notes['cpgs_significant']:,} of {notes['cpgs_tested']:,} tested CpGs have a meQTL at "
         f"FDR {settings.fdr:g} ({notes['rows']['meqtls']:,} pairs)."
@@ -134,9 +124,13 @@ def _summary(settings: Call, types: list[str], notes: dict[str, Any]) -> str:
         head,
         text_table(
             ["Cell type", "CpGs called", "Pairs called", "CpGs, published", "Pairs, published"],
-            [[name, *(notes[key][name] for key in keys)] for name in types],
+            [[name, *(notes[key][name] for key in keys)] for name in folder.cell_types],
         ),
     ]
+    if not Scan.from_json(folder.scan["settings"]).covers_published():
+        blocks[-1] += (
+            "\nThe published rule saw the kept pairs only; `fit --keep published` sees all."
+        )
     patterns = Counter(notes["patterns"]).most_common()
     if len(patterns) > SHOWN_PATTERNS:
         patterns[SHOWN_PATTERNS:] = [("(others)", sum(n for _, n in patterns[SHOWN_PATTERNS:]))]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from hbiqtl.models.attribution.mixture import CALL_LFSR, Mixture, posterior
 from hbiqtl.models.priors.likelihood import Platform
+from hbiqtl.models.scan.multiple_testing import passes_published
 from hbiqtl.stages.call.evidence import Evidence, covariances
 from hbiqtl.store import schemas
+from hbiqtl.store.chunks import Writers
 from hbiqtl.store.run import RunFolder
-from hbiqtl.store.tables import RowWriter, by_type, columns_of, matrix_of, read_parquet
+from hbiqtl.store.tables import by_type, columns_of, matrix_of, read_parquet, row_groups
 
 
 @dataclass(frozen=True)
@@ -41,41 +41,29 @@ def table_schemas(cell_types: list[str]) -> dict[str, pa.Schema]:
     }
 
 
-def part_path(folder: Path, table: str, chunk: int) -> Path:
-    return folder / f"{table}-{chunk}.parquet"
-
-
-def call_chunk(task: tuple[Path, int, Rules, Path]) -> Counter[tuple[str, str]]:
-    """Write the chunk's rows into a folder, and return counts by what was counted and of whom."""
-    run_path, chunk, rules, folder = task
-    run = RunFolder(run_path)
-    n_variants = read_parquet(run.part("cpg_stats", chunk), ["n_variants"])["n_variants"].to_numpy()
-    counts: Counter[tuple[str, str]] = Counter()
+def call_chunk(shared: tuple[Path, Rules], chunk: int, writers: Writers) -> Counter[str]:
+    run, rules = RunFolder(shared[0]), shared[1]
+    n_tests = read_parquet(run.part("cpg_stats", chunk), ["n_tests"])["n_tests"].to_numpy()
+    counts: Counter[str] = Counter()
     cpgs: dict[tuple[str, str], set[str]] = {}
-    with ExitStack() as stack:
-        writers = {
-            name: stack.enter_context(RowWriter.whole(part_path(folder, name, chunk), schema))
-            for name, schema in table_schemas(run.cell_types).items()
-        }
-        for pairs, callable_pairs, evidence in _row_groups(run, chunk):
-            window = n_variants[evidence["cpg"].to_numpy()]
-            p_any, p_bulk = matrix_of(callable_pairs, ["p_any", "p_bulk"]).T
-            # The slack covers rounding between a CpG's q-value and its lead's own test.
-            significant = p_any * window <= rules.pair_level * (1 + 1e-12)
-            bulk = callable_pairs.filter(2 * p_bulk * window <= rules.bulk_level * (1 + 1e-12))
-            meqtls = _meqtls(
-                run, callable_pairs.filter(significant), evidence.filter(significant), rules
-            )
-            published = _published(pairs, run.cell_types, rules.published_p)
-            for name, columns in zip(writers, (meqtls, published, columns_of(bulk)), strict=True):
-                writers[name].add(columns)
-            for key, cpg_ids in _calls(run.cell_types, meqtls, published):
-                counts[f"{key[0]}_pairs", key[1]] += len(cpg_ids)
-                cpgs.setdefault(key, set()).update(cpg_ids.unique().to_pylist())
-            patterns = meqtls["pattern"].filter(meqtls["is_lead"]).drop_null().to_pylist()
-            counts.update(("patterns", pattern) for pattern in patterns)
-        counts.update({("rows", name): writer.rows for name, writer in writers.items()})
-    counts.update({(f"{rule}_cpgs", name): len(ids) for (rule, name), ids in cpgs.items()})
+    for pairs, callable_pairs, evidence in _row_groups(run, chunk):
+        window = n_tests[evidence["cpg"].to_numpy()]
+        p_any, p_bulk = matrix_of(callable_pairs, ["p_any", "p_bulk"]).T
+        # The slack covers rounding between a CpG's q-value and its lead's own test.
+        significant = p_any * window <= rules.pair_level * (1 + 1e-12)
+        bulk = callable_pairs.filter(2 * p_bulk * window <= rules.bulk_level * (1 + 1e-12))
+        meqtls = _meqtls(
+            run, callable_pairs.filter(significant), evidence.filter(significant), rules
+        )
+        published = _published(pairs, run.cell_types, rules.published_p)
+        for name, columns in zip(writers, (meqtls, published, columns_of(bulk)), strict=True):
+            writers[name].add(columns)
+        for (rule, name), cpg_ids in _calls(run.cell_types, meqtls, published):
+            counts[f"{rule}_pairs.{name}"] += len(cpg_ids)
+            cpgs.setdefault((rule, name), set()).update(cpg_ids.unique().to_pylist())
+        patterns = meqtls["pattern"].filter(meqtls["is_lead"]).drop_null().to_pylist()
+        counts.update(f"patterns.{pattern}" for pattern in patterns)
+    counts.update({f"{rule}_cpgs.{name}": len(ids) for (rule, name), ids in cpgs.items()})
     return counts
 
 
@@ -83,12 +71,10 @@ def _row_groups(run: RunFolder, chunk: int) -> Iterator[tuple[pa.Table, pa.Table
     """Kept pairs, those of them that have evidence, and that evidence."""
     evidence = read_parquet(run.part("evidence", chunk))
     rows, start = evidence["pair"].to_numpy(), 0
-    with pq.ParquetFile(run.part("pairs", chunk)) as file:
-        for group in range(file.num_row_groups):
-            pairs = file.read_row_group(group, use_threads=False)
-            low, high = np.searchsorted(rows, [start, start + len(pairs)])
-            yield pairs, pairs.take(rows[low:high] - start), evidence.slice(low, high - low)
-            start += len(pairs)
+    for pairs in row_groups(run.part("pairs", chunk)):
+        low, high = np.searchsorted(rows, [start, start + len(pairs)])
+        yield pairs, pairs.take(rows[low:high] - start), evidence.slice(low, high - low)
+        start += len(pairs)
 
 
 def _meqtls(run: RunFolder, pairs: pa.Table, table: pa.Table, rules: Rules) -> dict[str, Any]:
@@ -124,7 +110,7 @@ def _meqtls(run: RunFolder, pairs: pa.Table, table: pa.Table, rules: Rules) -> d
 def _published(pairs: pa.Table, cell_types: list[str], threshold: float) -> dict[str, Any]:
     beta = matrix_of(pairs, schemas.per_type("hbi_beta", cell_types))
     se = matrix_of(pairs, schemas.per_type("hbi_se", cell_types))
-    rows, types = np.nonzero(np.abs(beta) > -ndtri(threshold / 2) * se)
+    rows, types = np.nonzero(passes_published(beta, se, threshold))
     beta, se = beta[rows, types], se[rows, types]
     return columns_of(pairs.take(rows)) | {
         "cell_type": pa.array(cell_types).take(types),

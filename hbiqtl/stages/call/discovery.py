@@ -40,15 +40,15 @@ class Discovery:
 
 
 def discover(run: RunFolder, fdr: float) -> Discovery:
-    names = ["n_variants", "p_any", "neg_log10_p_bulk"]
+    names = ["n_tests", "p_any", "neg_log10_p_bulk"]
     parts = [matrix_of(read_parquet(path, names), names) for path in run.parts("cpg_stats")]
-    n_variants, lead_p, bulk = np.concatenate(parts).T
-    p = cpg_p_values(lead_p, n_variants)
-    q_bulk = bh_q_values(cpg_p_values(2 * 10**-bulk, n_variants))
+    n_tests, lead_p, bulk = np.concatenate(parts).T
+    p = cpg_p_values(lead_p, n_tests)
+    q_bulk = bh_q_values(cpg_p_values(2 * 10**-bulk, n_tests))
     found = Discovery(fdr, p, bh_q_values(p), q_bulk, np.cumsum([0, *map(len, parts)]))
     needed = max(found.pair_level, found.bulk_level)
     if needed > schemas.KEPT_LEVEL:
-        narrowest = n_variants[(found.q <= fdr) | (q_bulk <= fdr)].min()
+        narrowest = n_tests[(found.q <= fdr) | (q_bulk <= fdr)].min()
         if needed / narrowest > Scan.from_json(run.scan["settings"]).keep_p():
             raise InputError(
                 f"{run.path}: --fdr {fdr:g} selects pairs that the scan did not keep. Use --fdr "

@@ -18,8 +18,8 @@ from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.downstream import Coloc
 from hbiqtl.stages.coloc.regions import cached_regions
 from hbiqtl.stages.coloc.trait import colocalize, read_trait
-from hbiqtl.store.downstream import COLOC, COLOC_ENRICHMENT, row_groups
-from hbiqtl.store.tables import RowWriter, write_parquet
+from hbiqtl.store.downstream import COLOC, COLOC_ENRICHMENT
+from hbiqtl.store.tables import RowWriter, row_groups, write_parquet
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,15 @@ def check_inputs(settings: Coloc) -> None:
     """New clumps delete the earlier colocalizations, which a bad file must not cost."""
     visit = FinishedRun.of(settings.run, settings)
     for trait in read_traits(settings):
-        (read_trait if visit.run.record("coloc") else check_start)(trait, visit.variants)
+        (read_trait if visit.folder.record("coloc") else check_start)(trait, visit.variants)
 
 
 def run(settings: Coloc) -> str:
     visit = FinishedRun.of(settings.run, settings)
-    folder, left_out = visit.run, _left_out(settings, Calls(visit.run, settings.calls).categories)
+    folder, left_out = (
+        visit.folder,
+        _left_out(settings, Calls(visit.folder, settings.calls).categories),
+    )
     traits = [Trait.from_json(trait.to_json()) for trait in read_traits(settings)]
     for trait in traits:
         check_start(trait, visit.variants)

@@ -43,12 +43,12 @@ class Regions(NamedTuple):
 def cached_regions(visit: FinishedRun, settings: Coloc) -> list[Path]:
     """Files of `Regions`, in the order of the clumps."""
     key = [
-        visit.run.require("clump")["id"],
+        visit.folder.require("clump")["id"],
         settings.region,
         settings.flank,
         settings.meqtl_prior_sd,
     ]
-    folder = visit.dataset.cache.entry("regions", key, functools.partial(_build, visit, settings))
+    folder = visit.cache.entry("regions", key, functools.partial(_build, visit, settings))
     return sorted(folder.glob("*.npz"))
 
 
@@ -71,7 +71,7 @@ def _write_regions(task: tuple[ChunkRows, Coloc, Path]) -> None:
     category = pc.index_in(clumps["cell_type"], pa.array(names)).to_numpy()
     low, high = clumps["start"].to_numpy(), clumps["end"].to_numpy()
     if settings.region == "window":
-        cpg_pos, window = pos - clumps["distance"].to_numpy(), min(dataset.settings.window, 2**31)
+        cpg_pos, window = pos - clumps["distance"].to_numpy(), dataset.window
         low = np.maximum(pos - settings.flank, cpg_pos - window).clip(0)
         high = np.minimum(pos + settings.flank, cpg_pos + window).clip(max=2**31)
     origin = tested.genome.start(share.contig)

@@ -21,10 +21,10 @@ from hbiqtl.stages.export.pairs import DENSE_HEADER_MARK, write_pairs
 from hbiqtl.stages.export.selection import is_selective, selected
 from hbiqtl.store import markers
 from hbiqtl.store.atomic import atomic_path
-from hbiqtl.store.downstream import BULK, dense, row_groups
+from hbiqtl.store.downstream import BULK, dense
 from hbiqtl.store.outputs import require_free
 from hbiqtl.store.run import RunFolder
-from hbiqtl.store.tables import read_parquet
+from hbiqtl.store.tables import read_parquet, row_groups
 from hbiqtl.store.tsv import body_lines, header_line
 
 _LONGEST_FOR_TBI = 2**29
@@ -108,12 +108,12 @@ def _all_cpgs(folder: RunFolder, is_run: bool) -> pa.Table:
 
 def _smr_rows(visit: FinishedRun, settings: Export) -> np.ndarray:
     """The CpGs chosen, or else those with a meQTL in the cell type."""
-    names, name = [*visit.run.cell_types, BULK], settings.cell_type or BULK
+    names, name = [*visit.folder.cell_types, BULK], settings.cell_type or BULK
     if name not in names:
         raise InputError(f"--cell-type is {shown(name)}; choose from {examples(names, 21)}.")
     if is_selective(settings):
         return selected(settings, visit.dataset.planned)
-    pieces = Calls(visit.run, "calibrated").stream()
+    pieces = Calls(visit.folder, "calibrated").stream()
     ids = [p["cpg_id"].filter(pc.equal(p["category"], names.index(name))).unique() for p in pieces]
     return np.flatnonzero(pc.is_in(visit.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
 
@@ -122,7 +122,7 @@ def _write_indexed(visit: FinishedRun, settings: Export, rows: np.ndarray) -> st
     csi = pc.max(visit.variants.table["pos"], min_count=0).as_py() or 0
     index = Path(f"{settings.out}.{'csi' if csi >= _LONGEST_FOR_TBI else 'tbi'}")
     _require_free(index, settings)
-    chrom, pos = map(dense(visit.run.cell_types).names.index, ("chrom", "pos"))
+    chrom, pos = map(dense(visit.folder.cell_types).names.index, ("chrom", "pos"))
     with atomic_path(index) as partial_index, atomic_path(settings.out) as partial:
         count = write_pairs(visit, settings, rows, partial)
         try:

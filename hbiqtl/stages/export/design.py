@@ -6,7 +6,6 @@ import pyarrow as pa
 from hbiqtl.errors import InputError, shown
 from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.scan.association import find_leads
-from hbiqtl.models.scan.design import make_design
 from hbiqtl.models.scan.responses import STATUSES
 from hbiqtl.scan.dense import dense_batches
 from hbiqtl.scan.finished import FinishedRun
@@ -24,15 +23,18 @@ def design_table(visit: FinishedRun, settings: Export, rows: np.ndarray) -> tupl
         raise InputError(f"--format design is for one CpG; choose among {names}.")
     (batch,) = dense_batches(dataset, next(visit.cpgs(rows)))
     variant = _variant(batch, settings)
-    cohort, dosage = dataset.cohort, batch.locus.dosages.values[variant].astype(np.float64)
+    proportions, dosage = (
+        dataset.design.proportions.T,
+        batch.locus.dosages.values[variant].astype(np.float64),
+    )
     columns = {
-        "sample": cohort.samples,
+        "sample": dataset.samples,
         "y": to_m_scale(batch.values, dataset.scale)[0],
         "y_mixing": batch.mixing[0],
         "dosage": dosage,
-        **by_type("w", dataset.cell_types, cohort.proportions),
+        **by_type("w", dataset.cell_types, proportions),
         **_covariates(batch),
-        **by_type("g", dataset.cell_types, cohort.proportions * dosage[:, None]),
+        **by_type("g", dataset.cell_types, proportions * dosage[:, None]),
     }
     return pa.table(columns), batch.locus.variants.ids[variant].as_py()
 
@@ -67,14 +69,11 @@ def _variant(batch: Batch, settings: Export) -> int:
 
 def _covariates(batch: Batch) -> dict[str, np.ndarray]:
     """Those that the scan used at this CpG."""
-    dataset, cohort = batch.locus.dataset, batch.locus.dataset.cohort
-    names = list(dataset.inspection.covariates_used)
-    values = np.hstack([cohort.covariates, dataset.design.per_type(cohort.cell_covariates)])
-    if cohort.local is not None:
-        (segment,) = cohort.local.segment_of(batch.cpgs.contig, batch.cpgs.pos)
-        values = np.hstack([values, cohort.local.values(segment)])
-        redundant = dataset.design.with_covariates(cohort.local.values(segment))[1]
-        names += [name for i, name in enumerate(cohort.local.names) if i not in redundant]
-    kept = np.delete(values, make_design(cohort.proportions).with_covariates(values)[1], axis=1)
-    named = enumerate(zip(names, kept.T, strict=True), 1)
-    return {f"c{number}_{name}": column for number, (name, column) in named}
+    dataset, segment = batch.locus.dataset, batch.cpgs.segment
+    named = list(zip(dataset.record["covariates"], dataset.covariates.T, strict=True))
+    if segment is not None:
+        values = dataset.local_covariates[segment[0]]
+        redundant = dataset.design.with_covariates(values)[1]
+        local = enumerate(zip(dataset.record["local_covariates"], values.T, strict=True))
+        named += [covariate for i, covariate in local if i not in redundant]
+    return {f"c{number}_{name}": column for number, (name, column) in enumerate(named, 1)}

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.genome.places import between
-from hbiqtl.priors.lookup import open_priors
+from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.dense import dense_batches, unshrunk
 from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import Batch
@@ -72,7 +72,7 @@ def _plan(
     visit: FinishedRun, rows: np.ndarray, by_variant: bool
 ) -> Iterator[tuple[np.ndarray, tuple[int, int] | None]]:
     """Tasks in the order of the file: runs of CpGs, or for tabix, runs of variants."""
-    tested, window = visit.variants, min(visit.dataset.settings.window, 2**31)
+    tested, window = visit.variants, visit.dataset.window
     for cpgs in visit.cpgs(rows):
         own, rows = rows[: len(cpgs)], rows[len(cpgs) :]
         origin = tested.genome.start(cpgs.contig)
@@ -119,7 +119,7 @@ def _tables(task: Task) -> Iterator[pa.Table]:
             estimates = unshrunk(batch, cpg, variant, np.full(len(cpg), category))
             yield smr_layout(_identity(batch, cpg, variant), *estimates, task.repeats)
         return
-    priors, locus, locus_priors = open_priors(dataset), None, None
+    priors, locus, locus_priors = priors_of(task.visit), None, None
     for batch in dense_batches(dataset, cpgs, variants):
         if priors and batch.locus is not locus:
             locus, locus_priors = batch.locus, priors.for_locus(batch.locus)
@@ -129,7 +129,7 @@ def _tables(task: Task) -> Iterator[pa.Table]:
         )
         pairs = (Pairs.test if settings.format == "dense" else Pairs.untested)(batch, cpg, variant)
         fit = pairs.least_squares(np.full(len(cpg), settings.format == "dense"))
-        columns = pairs.columns(pairs.bulk(fit), pairs.hbi(fit, prior))
+        columns = pairs.columns(pairs.bulk(fit), pairs.hbi(fit, task.visit.options, prior))
         if settings.format == "hbi":
             unit = batch.locus.dosages.sd[variant] if settings.per_sd else 1.0
             yield hbi_layout(table_of(schemas.pairs(types), columns), types, unit)

@@ -61,16 +61,16 @@ def warnings(checks: dict[str, Any]) -> list[str]:
 
 
 def _strong_leads(run: RunFolder) -> pa.Table:
-    names = ["cpg_id", "variant_id", "distance", "n_variants", "neg_log10_p", "neg_log10_p_bulk"]
-    corrected = pc.field("neg_log10_p") - pc.log10(pc.field("n_variants"))
+    names = ["cpg_id", "variant_id", "distance", "n_tests", "neg_log10_p", "neg_log10_p_bulk"]
+    corrected = pc.field("neg_log10_p") - pc.log10(pc.field("n_tests"))
     parts = (read_parquet(path, names) for path in run.parts("cpg_stats"))
     return pa.concat_tables(part.filter(corrected > STRONG) for part in parts)
 
 
 def _nearness(dataset: Dataset, leads: pa.Table) -> dict[str, Any]:
-    near_bp = dataset.settings.window // 10
+    near_bp = dataset.window // 10
     share = float((np.abs(leads["distance"].to_numpy()) <= near_bp).mean()) if len(leads) else None
-    telling = len(leads) >= MIN_LEADS and dataset.settings.window >= MIN_WINDOW
+    telling = len(leads) >= MIN_LEADS and dataset.window >= MIN_WINDOW
     clustered = share > 0.25 if share is not None and telling else None
     return {"leads": len(leads), "share_near": share, "near_bp": near_bp, "clustered": clustered}
 
@@ -80,8 +80,8 @@ def _swaps(dataset: Dataset, run: RunFolder, leads: pa.Table) -> dict[str, Any]:
     scores = score_samples(dataset.design, methylation, dosages) if len(dosages) else None
     if scores is None:
         return {"meqtls": 0, "suspects": []}
-    table = _score_table(dataset.cohort.samples, scores)
-    with atomic_path(run.path / SAMPLE_SCORES) as partial:
+    table = _score_table(dataset.samples, scores)
+    with atomic_path(run.path / SAMPLE_SCORES, private=True) as partial:
         write_parquet(partial, table)
     suspects = table.filter(scores.suspect).select(["sample", "best_match"]).to_pylist()
     return {"meqtls": len(dosages), "suspects": suspects}

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from hbiqtl.dataset.dataset import Dataset
-from hbiqtl.result import text_table
+from hbiqtl.result import Result, text_table
 from hbiqtl.settings.scan import Fit
 from hbiqtl.stages.fit.checks import check_study, warnings
 from hbiqtl.store.run import UNTESTED, RunFolder
@@ -14,22 +14,22 @@ from hbiqtl.store.tables import read_parquet
 log = logging.getLogger(__name__)
 
 
-def finish(dataset: Dataset, run: RunFolder, settings: Fit) -> dict[str, Any]:
-    """Call it under the run's lock, once every chunk is done. Returns the scan's counts."""
-    record = run.record("fit")
-    if record is not None:
-        results = record["notes"]
-    else:
-        results = {"counts": _counts(run), "checks": check_study(dataset, run)}
-        run.finish(results)
-        with run.stage("fit", settings, known=dataset.inputs) as draft:
-            draft.notes.update(results)
-    for warning in warnings(results["checks"]):
+def finish(dataset: Dataset, run: RunFolder, settings: Fit) -> None:
+    """Call it under the run's lock, once every chunk is done."""
+    notes = {"counts": _counts(run), "checks": check_study(dataset, run)}
+    run.finish(notes)
+    with run.stage("fit", settings, known=run.scan["inputs"]) as draft:
+        draft.notes, draft.private = notes, True
+
+
+def result(run: RunFolder) -> Result:
+    notes = run.require("fit")["notes"]
+    for warning in warnings(notes["checks"]):
         log.warning("%s", warning)
-    return results["counts"]
+    return Result(_summary(run, notes["counts"]), run.path, notes)
 
 
-def summary(run: RunFolder, counts: dict[str, Any]) -> str:
+def _summary(run: RunFolder, counts: dict[str, Any]) -> str:
     rows = [(f"CpGs, {status}", number) for status, number in counts["cpgs"].items()]
     rows += [("Variants, tested", counts["variants"])]
     rows += [(f"Variants, {why}", number) for why, number in counts["variants_dropped"].items()]
@@ -42,15 +42,8 @@ def summary(run: RunFolder, counts: dict[str, Any]) -> str:
 
 
 def _counts(run: RunFolder) -> dict[str, Any]:
-    """Chunks' counts added up; a name such as `group.item` goes into a dict for its group."""
-    totals: Counter[str] = Counter()
-    for chunk in range(run.n_chunks):
-        totals.update(run.chunk_counts(chunk))
+    cpgs = Counter({"tested": 0})
     for path in (*run.parts("cpg_stats"), run.path / UNTESTED):
         statuses = read_parquet(path, ["status"])["status"].value_counts().to_pylist()
-        totals.update({f"cpgs.{row['values']}": row["counts"] for row in statuses})
-    counts: dict[str, Any] = {"cpgs": {"tested": 0}, "variants_dropped": {}}
-    for name, number in sorted(totals.items()):
-        group, _, item = name.rpartition(".")
-        (counts.setdefault(group, {}) if group else counts)[item] = number
-    return counts
+        cpgs.update({row["values"]: row["counts"] for row in statuses})
+    return {"cpgs": dict(cpgs), "variants_dropped": {}} | run.scanned.totals()

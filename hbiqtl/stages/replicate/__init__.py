@@ -18,8 +18,8 @@ from hbiqtl.scan.finished import FinishedRun, shares
 from hbiqtl.settings.downstream import Replicate
 from hbiqtl.stages.replicate.chunk import MATCHES, replicate_chunk
 from hbiqtl.stages.replicate.sources import open_source
-from hbiqtl.store.downstream import REPLICATION, REPLICATION_PAIRS, row_groups
-from hbiqtl.store.tables import RowWriter, read_arrow, table_of, write_parquet
+from hbiqtl.store.downstream import REPLICATION, REPLICATION_PAIRS
+from hbiqtl.store.tables import RowWriter, read_arrow, row_groups, table_of, write_parquet
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +32,13 @@ _RATES = {
 
 def run(settings: Replicate) -> str:
     visit = FinishedRun.of(settings.run, settings)
-    calls = Calls(visit.run, settings.calls)
+    calls = Calls(visit.folder, settings.calls)
     names = calls.categories
     for name in settings.type_map.keys() - set(names):
         raise InputError(f"--type-map names {shown(name)}; this run has {examples(names, 21)}.")
     theirs = [settings.type_map.get(name, name) for name in names]
     with (
-        visit.run.stage("replicate", settings, after=["call"]) as draft,
+        visit.folder.stage("replicate", settings, after=["call"]) as draft,
         tempfile.TemporaryDirectory(dir=draft.scratch.absolute()) as scratch,
     ):
         source = open_source(visit, settings, theirs, _called(visit, calls), Path(scratch))

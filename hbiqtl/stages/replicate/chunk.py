@@ -24,7 +24,7 @@ _PAIRS_AT_ONCE = 20_000
 def replicate_chunk(task: tuple[ChunkRows, Replicate, Source, Path]) -> int:
     """Write the chunk's pairs to a file, and return how many the second study gave twice."""
     share, settings, source, out = task
-    discovery, tested = Calls(share.visit.run, settings.calls), share.visit.variants
+    discovery, tested = Calls(share.visit.folder, settings.calls), share.visit.variants
     calls = discovery.of(share)
     listing = source.listing(share, np.unique(share.rows_of(calls)))
     calls = calls.filter(pc.is_in(calls["category"], pa.array(source.categories, pa.int64())))
@@ -74,7 +74,7 @@ def _proxies(
     min_r2: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's proxy among the variants of its CpG's window (-1 for none), and their r."""
-    tested, window = share.visit.variants, min(share.visit.dataset.settings.window, 2**31)
+    tested, window = share.visit.variants, share.visit.dataset.window
     first, stop = between(tested.places, cpg_place - window, cpg_place + window)
     lowest, size = first.min(), stop.max() - first.min() + 1
     depth = np.bincount(first - lowest, minlength=size) - np.bincount(stop - lowest, minlength=size)

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples
-from hbiqtl.genome.places import CONTIG_SPAN
 from hbiqtl.inputs.alleles import strand_ambiguous
 from hbiqtl.inputs.fields import column_key
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
@@ -72,7 +71,7 @@ def open_source(
         return _open_run(visit, settings, their_types, folder)
     table = ReplicationTable(settings.against, settings.column, settings.match, their_types)
     ids = visit.dataset.planned["cpg_id"].take(called).combine_chunks()
-    stops = [chunk.stop for chunk in visit.dataset.chunks]
+    stops = [chunk.stop for chunk in visit.folder.chunks]
     for found in table.estimates(ids, visit.variants):
         found["cpg"] = called[found["cpg"]]
         chunk = np.searchsorted(stops, found["cpg"], "right")
@@ -104,7 +103,7 @@ class _Table:
         if source.notes["doubtful_strand"]:
             variants = share.visit.variants.table.take(np.ascontiguousarray(rows["variant"]))
             rows = rows[~strand_ambiguous(variants["ref"], variants["alt"])]
-        self._start = share.visit.dataset.chunks[share.chunk].start
+        self._start = share.visit.folder.chunks[share.chunk].start
         self._stand_in = np.arange(len(share.planned))
         keys = self._key(rows["cpg"], rows["category"], rows["variant"])
         keys, first, same = np.unique(keys, return_index=True, return_inverse=True)
@@ -138,16 +137,16 @@ def _open_run(
     visit: FinishedRun, settings: Replicate, their_types: list[str], folder: Path
 ) -> Source:
     other = FinishedRun.of(settings.against, MovedInputs(moved=settings.moved))
-    require_complete(other.run)
+    require_complete(other.folder)
     if other.path.samefile(visit.path):
         raise InputError(f"{settings.against}: is this run itself; --against needs a second study.")
     if settings.column:
         raise InputError(f"{settings.against}: is a run, which has no columns to name.")
-    names = [*other.run.cell_types, BULK]
+    names = [*other.folder.cell_types, BULK]
     numbers = {column_key(name): number for number, name in enumerate(names)}
     keys = enumerate(map(column_key, their_types))
     categories = {ours: numbers[key] for ours, key in keys if key in numbers}
-    if shared := set(visit.run.scan["samples"]) & set(other.run.scan["samples"]):
+    if shared := set(visit.folder.scan["samples"]) & set(other.folder.scan["samples"]):
         log.warning(
             "%d sample IDs are in both runs; shared people inflate replication.", len(shared)
         )
@@ -192,7 +191,7 @@ class _OtherRun:
 
     def has(self, cpg: np.ndarray, category: np.ndarray, variant: np.ndarray) -> np.ndarray:
         distance = self._other.variants.places[self._variant[variant]] - self._cpg_place[cpg]
-        near = np.abs(distance) <= min(self._other.dataset.settings.window, CONTIG_SPAN // 2)
+        near = np.abs(distance) <= self._other.dataset.window
         return self.has_variants(variant) & (self._cpg_place[cpg] >= 0) & near
 
     def estimates(

@@ -28,7 +28,7 @@ def export(run, out, *options):
 def test_tsv_holds_the_table_exactly(study, tmp_path, name):
     found = export(study.run, tmp_path / name, "--format=tsv")
     stored = pd.read_parquet(study.run / "meqtls.parquet")
-    pd.testing.assert_frame_equal(found, stored, check_dtype=False, check_exact=True)
+    pd.testing.assert_frame_equal(found.astype(stored.dtypes), stored, check_exact=True)
 
 
 def test_a_region_chooses_cpgs(study, tmp_path):

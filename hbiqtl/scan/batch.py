@@ -1,24 +1,41 @@
 """Scanning one batch of CpGs: screen all pairs, test the promising ones, fit those kept."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import ndtri
 
+from hbiqtl.genome.places import window_bounds
+from hbiqtl.models.scale import mixing_divisor
 from hbiqtl.models.scan.association import find_leads
-from hbiqtl.models.scan.emiwls import PUBLISHED_LEVEL
+from hbiqtl.models.scan.emiwls import Prior
+from hbiqtl.models.scan.multiple_testing import published_threshold, published_z
 from hbiqtl.models.scan.responses import STATUSES
 from hbiqtl.models.scan.screen import screen
-from hbiqtl.priors.lookup import BatchPriors
-from hbiqtl.scan.locus import Batch, window_bounds
-from hbiqtl.scan.pairs import Pairs, neg_log10
+from hbiqtl.scan.locus import Batch
+from hbiqtl.scan.pairs import Options, Pairs, neg_log10
 from hbiqtl.store.schemas import KEPT_LEVEL, covariance_columns
 from hbiqtl.store.tables import by_type
 
 PROBE_REACH = 10
 """A variant this many bp from a CpG can disturb its array probe."""
+
+
+class PairPriors(NamedTuple):
+    """Arrays are (pairs, the bulk's types), per ALT allele of the bulk cohort."""
+
+    prior: Prior
+    sorted_beta: np.ndarray
+    sorted_se: np.ndarray
+    """On the scale of the bulk's evidence; NaN where there is no estimate."""
+
+
+class BatchPriors(Protocol):
+    def supported(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs with a strong prior."""
+
+    def for_pairs(self, cpg: np.ndarray, variant: np.ndarray) -> PairPriors: ...
 
 
 @dataclass(frozen=True)
@@ -31,16 +48,16 @@ class Scanned:
     counts: dict[str, int]
 
 
-def scan_batch(batch: Batch, priors: BatchPriors | None) -> Scanned:
-    locus, settings = batch.locus, batch.locus.dataset.settings
+def scan_batch(batch: Batch, options: Options, priors: BatchPriors | None) -> Scanned:
+    locus = batch.locus
     n_variants = np.maximum(batch.stop - batch.first, 1)
-    keep_cut = np.log(np.maximum(KEPT_LEVEL / n_variants, settings.keep_p()))
+    keep_cut = np.log(np.maximum(KEPT_LEVEL / n_variants, options.keep_p))
     cpg, variant, histogram = screen(
         locus.design, batch.responses, locus.dosages, batch.first, batch.stop, keep_cut
     )
     wanted = [priors.supported()] if priors else []
-    if settings.keep == "published":
-        wanted.append(_passing_hbi(batch, priors))
+    if options.keeps_published:
+        wanted.append(_passing_hbi(batch, options, priors))
     cpg, variant, keep = _with_wanted(batch, cpg, variant, wanted)
     pairs = Pairs.test(batch, cpg, variant)
 
@@ -57,7 +74,7 @@ def scan_batch(batch: Batch, priors: BatchPriors | None) -> Scanned:
     callable_ = pairs.tests.log_p_any <= np.minimum(keep_cut, -np.log(n_variants))[cpg]
     fit = pairs.least_squares(callable_)
     pair_priors = priors.for_pairs(cpg, variant) if priors else None
-    hbi, bulk = pairs.hbi(fit, pair_priors.prior if pair_priors else None), pairs.bulk(fit)
+    hbi, bulk = pairs.hbi(fit, options, pair_priors.prior if pair_priors else None), pairs.bulk(fit)
 
     cell_types = locus.dataset.cell_types
     rows, columns = np.tril_indices(len(cell_types))
@@ -84,16 +101,17 @@ def scan_batch(batch: Batch, priors: BatchPriors | None) -> Scanned:
     return Scanned(pairs.columns(bulk, hbi), evidence, cpg_stats, histogram, counts)
 
 
-def _passing_hbi(batch: Batch, priors: BatchPriors | None) -> tuple[np.ndarray, np.ndarray]:
+def _passing_hbi(
+    batch: Batch, options: Options, priors: BatchPriors | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Fit HBI to every pair, and give those that could pass its published threshold."""
     cpg, variant = batch.all_pairs()
     pairs = Pairs.untested(batch, cpg, variant)
     prior = priors.for_pairs(cpg, variant).prior if priors else None
-    hbi = pairs.hbi(pairs.least_squares(np.zeros(len(cpg), bool)), prior)
+    hbi = pairs.hbi(pairs.least_squares(np.zeros(len(cpg), bool)), options, prior)
     # That threshold awaits the count of all pairs, but one window's is always looser.
-    tests = np.maximum(batch.stop - batch.first, 1) * batch.locus.design.n_types
-    z_cut = -ndtri(PUBLISHED_LEVEL / tests / 2)
-    passing = (np.abs(hbi.beta.T) >= z_cut[cpg] * hbi.se.T).any(axis=0)
+    threshold = published_threshold(batch.stop - batch.first, batch.locus.design.n_types)
+    passing = (np.abs(hbi.beta.T) > published_z(threshold)[cpg] * hbi.se.T).any(axis=0)
     return cpg[passing], variant[passing]
 
 
@@ -127,7 +145,7 @@ def _cpg_stats(pairs: Pairs, leads: np.ndarray) -> dict[str, Any]:
     status = np.where(absent & (batch.responses.status == 0), len(STATUSES), batch.responses.status)
     least_bulk = np.minimum.reduceat(tests.log_p_bulk, np.searchsorted(tests.cpg, lead.cpg))
     near_first, near_stop = window_bounds(
-        locus.variants.pos, batch.cpgs.pos, min(PROBE_REACH, locus.dataset.settings.window)
+        locus.variants.pos, batch.cpgs.pos, min(PROBE_REACH, locus.dataset.window)
     )
     return {
         "cpg_id": batch.cpgs.ids,
@@ -135,6 +153,7 @@ def _cpg_stats(pairs: Pairs, leads: np.ndarray) -> dict[str, Any]:
         "cpg_pos": batch.cpgs.pos,
         "status": pa.array([*STATUSES, "no_variants"]).take(status),
         "n_variants": np.where(absent, 0, batch.stop - batch.first),
+        "n_tests": np.where(absent, 0, batch.stop - batch.first),
         "variant_id": locus.variants.ids.take(spread(lead.variant)),
         "distance": spread(batch.distance(lead.cpg, lead.variant)),
         "p_any": spread(np.exp(lead.log_p_any)),
@@ -150,7 +169,7 @@ def _levels(batch: Batch) -> np.ndarray:
     """Each type's mean beta value (or as-is value), by regression on the proportions."""
     values, mean = batch.mixing, batch.mean_beta[:, None]
     if batch.locus.dataset.scale != "as-is":
-        values = values * (np.log(2) * mean * (1 - mean))
+        values = values * mixing_divisor(mean)
     else:
         mean = np.nanmean(values, axis=1, keepdims=True)
     if len(batch.responses.gaps):

@@ -1,0 +1,153 @@
+"""From the user's files to a dataset: the one place where a scan's inputs are decoded."""
+
+import csv
+import functools
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hbiqtl.dataset.cpgs import Cpgs
+from hbiqtl.dataset.dataset import Dataset, methylation_of
+from hbiqtl.dataset.genotypes import StoredGenotypes
+from hbiqtl.dataset.inspection import Inspection, inspect_inputs
+from hbiqtl.dataset.methylation import Survey, survey
+from hbiqtl.dataset.relatives import load_relatives, relatives_entry
+from hbiqtl.dataset.selection import select_cpgs
+from hbiqtl.dataset.sources import Sources
+from hbiqtl.genome.places import window_bounds
+from hbiqtl.inputs.local_covariates import LocalCovariates
+from hbiqtl.models.cohort.relatives import Relatives
+from hbiqtl.parallel.tasks import in_background, worker_count
+from hbiqtl.settings.common import Resources
+from hbiqtl.settings.scan import Scan
+from hbiqtl.store.atomic import write_json
+from hbiqtl.store.cache import Cache
+from hbiqtl.store.folder import provenance
+from hbiqtl.store.tables import write_arrow
+
+log = logging.getLogger(__name__)
+
+OF_THE_SCAN = ("priors", "shrinkage", "keep", "tolerance", "chunk_pairs")
+"""Settings that leave the dataset as it is."""
+DROPPED_SAMPLES = "dropped_samples.tsv"
+
+
+def sources_of(inspection: Inspection, cache: Cache) -> Sources:
+    files = inspection.settings.input_files() | {"genotypes": inspection.genotype_files.files}
+    return Sources(cache, {name: list(map(cache.fingerprint, own)) for name, own in files.items()})
+
+
+def open_dataset(
+    sources: Sources, settings: Scan, resources: Resources, inspection: Inspection | None = None
+) -> Dataset:
+    """The dataset in the cache, built first if it is absent or damaged.
+
+    settings: with their defaults filled in. inspection: of the same settings, if it is at hand.
+    """
+    names = sorted(sources.inputs.keys() - set(OF_THE_SCAN))
+    values = Scan.from_json(settings.to_json()).result_settings()
+    key = [
+        {n: v for n, v in values.items() if n not in OF_THE_SCAN},
+        names,
+        sources.digests(*names),
+    ]
+
+    def build(folder: Path) -> None:
+        inspected = inspection or inspect_inputs(sources.current(settings, *names))
+        _build(folder, sources, settings, inspected, resources)
+
+    return Dataset(sources.cache.entry("dataset", key, build), sources, settings)
+
+
+def _build(
+    folder: Path, sources: Sources, settings: Scan, inspection: Inspection, resources: Resources
+) -> None:
+    cohort, window = inspection.cohort, settings.reach()
+    genotypes = StoredGenotypes(sources, settings, cohort.samples)
+    # The workers start, and one looks for relatives, while this process parses the methylation.
+    searches = [genotypes] if cohort.kinship is None else []
+    with in_background(relatives_entry, searches, resources) as searched:
+        surveyed = _survey_entry(sources, settings, inspection, worker_count(resources))
+        found = list(searched)
+    if cohort.kinship is None:
+        relatives = load_relatives(found[0])
+    else:
+        relatives = Relatives(np.column_stack(cohort.kinship[:2]), cohort.kinship[2], 0)
+    methylation = Survey.load(surveyed)
+    scale = methylation.value_range.scale(inspection.settings.methylation, settings.scale)
+    selection = select_cpgs(inspection, methylation, genotypes.reader.contigs)
+    selection.require_any()
+
+    contigs = list(Cpgs.by_contig(selection.planned))
+    variants = genotypes.decode(contigs, window, resources)
+    bounds = np.hstack([window_bounds(variants[cpgs.contig], cpgs.pos, window) for cpgs in contigs])
+    planned = selection.planned.append_column("first", [bounds[0]]).append_column(
+        "stop", [bounds[1]]
+    )
+    if cohort.local is not None:
+        segments = _save_local(folder, cohort.local, contigs, len(cohort.samples))
+        planned = planned.append_column("segment", [segments])
+    write_arrow(folder / "planned.arrow", planned)
+    write_arrow(folder / "skipped.arrow", selection.skipped)
+    design = inspection.design.with_relatives(relatives.pairs, relatives.relationship)
+    for name, values in (design._asdict() | {"covariates": inspection.covariates}).items():
+        np.save(folder / f"{name}.npy", values)
+    with (folder / DROPPED_SAMPLES).open("w", encoding="utf-8", newline="") as file:
+        rows = ((sample, why) for why, samples in cohort.dropped.items() for sample in samples)
+        csv.writer(file, "excel-tab", lineterminator="\n").writerows([("sample", "reason"), *rows])
+    built_from = [surveyed, *found, sources.cache.place("index", sources.digests("genotypes"))]
+    record = _describe(inspection) | {
+        "scale": scale,
+        "contigs": genotypes.reader.contigs,
+        "dosage_field": genotypes.reader.field,
+        "related_pairs": len(relatives.pairs),
+        "relatives_unseen": relatives.closest_unseen(),
+        "built_from": [entry.name for entry in built_from],
+    }
+    write_json(folder / "dataset.json", provenance() | record)
+
+
+def _survey_entry(sources: Sources, settings: Scan, inspection: Inspection, threads: int) -> Path:
+    ids, now = inspection.cohort.methylation_ids, inspection.settings
+    methylation = functools.partial(methylation_of, sources, settings, ids, threads)
+
+    def build(folder: Path) -> None:
+        survey(now.methylation, methylation().blocks(), len(ids), now.positions).save(folder)
+
+    methylation()
+    entry = sources.cache.entry("cpgs", [sources.digests("methylation", "positions"), ids], build)
+    # Arrow would keep what parsing and sorting took, on top of all that follows.
+    pa.default_memory_pool().release_unused()
+    return entry
+
+
+def _save_local(
+    folder: Path, local: LocalCovariates, contigs: list[Cpgs], n_samples: int
+) -> np.ndarray:
+    """Save the segments that hold a CpG, and return each CpG's place among them."""
+    segments = np.concatenate([local.segment_of(cpgs.contig, cpgs.pos) for cpgs in contigs])
+    used, places = np.unique(segments, return_inverse=True)
+    header = {
+        "descr": "<f8",
+        "fortran_order": False,
+        "shape": (len(used), n_samples, len(local.names)),
+    }
+    with (folder / "local_covariates.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines(local.values(segment).tobytes() for segment in used)
+    return places
+
+
+def _describe(inspection: Inspection) -> dict[str, Any]:
+    cohort = inspection.cohort
+    return {
+        "samples": cohort.samples,
+        "methylation_ids": cohort.methylation_ids,
+        "cell_types": cohort.cell_types,
+        "covariates": inspection.covariates_used,
+        "covariates_dropped": inspection.covariates_dropped,
+        "local_covariates": cohort.local.names if cohort.local else [],
+    }

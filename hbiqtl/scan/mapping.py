@@ -1,0 +1,111 @@
+"""The one map over chunks. It resumes from receipts, and shares the chunks among shards."""
+
+import logging
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from hbiqtl.parallel.tasks import run_tasks
+from hbiqtl.result import Result
+from hbiqtl.scan.plan import WORKER_BASE_BYTES, assign_shards
+from hbiqtl.settings.common import Sharded
+from hbiqtl.store.atomic import write_json
+from hbiqtl.store.chunks import ChunkedTables, Writers
+from hbiqtl.store.folder import Draft, Folder
+from hbiqtl.store.origins import origin_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Work:
+    label: str
+    function: Callable[[Any, int, Writers], Mapping[str, int]]
+    """Of `shared`, a chunk's number and its writers. At module level; it returns counts."""
+    shared: Any
+    """Small, as it travels with every task."""
+    schemas: dict[str, pa.Schema]
+    costs: Sequence[float]
+    """One for each chunk. Every shard must arrive at the same."""
+    worker_bytes: int = WORKER_BASE_BYTES
+
+
+def map_chunks(work: Work, tables: ChunkedTables, settings: Sharded) -> None:
+    """Write those of this shard's chunks that are not done."""
+    shard, n_shards = settings.shard_numbers()
+    own = [chunk for chunk, one in enumerate(assign_shards(work.costs, n_shards)) if one == shard]
+    waiting = [chunk for chunk in own if tables.counts(chunk) is None]
+    if len(waiting) < len(own):
+        log.info(
+            "%s: %d of %d chunks are already done", work.label, len(own) - len(waiting), len(own)
+        )
+    # Dearest first, so that no worker is left with a long chunk at the end.
+    waiting.sort(key=lambda chunk: -work.costs[chunk])
+    light = replace(work, costs=())
+    tasks = [(light, tables, chunk) for chunk in waiting]
+    for _ in run_tasks(_write_chunk, tasks, settings, work.label, work.worker_bytes):
+        pass
+
+
+def _write_chunk(task: tuple[Work, ChunkedTables, int]) -> None:
+    work, tables, chunk = task
+    with tables.writing(chunk, work.schemas) as (writers, counts):
+        counts.update(work.function(work.shared, chunk, writers))
+
+
+def shard_result(tables: ChunkedTables, settings: Sharded) -> Result | None:
+    """What a shard reports while others still owe chunks; None once all are done."""
+    tables.require_unreplaced()
+    if owed := tables.owed():
+        summary = "Shard {}/{} is done. Other shards still owe {:,} chunks."
+        notes = {"chunks_owed": owed}
+        return Result(summary.format(*settings.shard_numbers(), owed), tables.folder.path, notes)
+    return None
+
+
+def map_stage(
+    work: Work,
+    folder: Folder,
+    stage: str,
+    settings: Sharded,
+    after: Sequence[str],
+    finish: Callable[[ChunkedTables, Draft], None],
+    summary: Callable[[dict[str, Any]], str],
+    **options: Any,
+) -> Result:
+    """A stage whose chunks wait in a hidden folder until `finish` makes its files of them.
+
+    The last shard to end calls `finish`. summary: of the stage's notes.
+    options: for `Folder.stage`.
+    """
+    sources = {name: folder.require(name)["id"] for name in after}
+    origin = origin_of(settings, sources, options.get("listed", ()))
+    identity, inputs = origin["id"], origin["inputs"]
+    record = folder.path.absolute() / "stages" / f".{stage}.chunks-{identity}" / "work.json"
+    tables = ChunkedTables(Folder(folder.path.absolute()), record, identity, len(work.costs))
+
+    def is_finished() -> bool:
+        return not record.exists() and folder.is_current(stage, settings)
+
+    with folder.lock():
+        # A shard never starts the same work anew: its fellows may have finished a moment ago.
+        late = settings.shard is not None and is_finished()
+        if not late:
+            write_json(record, {"id": identity})
+    if not late:
+        map_chunks(work, tables, settings)
+    with folder.turn(stage):
+        if not is_finished():
+            if waiting := shard_result(tables, settings):
+                return waiting
+            with folder.stage(stage, settings, after, known=inputs, **options) as draft:
+                finish(tables, draft)
+            with folder.lock():
+                record.unlink()
+                for leftover in folder.path.glob(f"stages/.{stage}.chunks-*"):
+                    shutil.rmtree(leftover, ignore_errors=True)
+    notes = folder.require(stage)["notes"]
+    return Result(summary(notes), folder.path, notes)

@@ -1,0 +1,118 @@
+"""Tables that are written a chunk at a time, by any number of jobs."""
+
+import contextlib
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from hbiqtl.errors import InputError
+from hbiqtl.store.atomic import PARTIAL_PREFIX, read_json, write_json, writing_to
+from hbiqtl.store.folder import Folder
+from hbiqtl.store.tables import RowWriter, row_groups
+
+Writers = dict[str, RowWriter]
+
+
+def chunk_path(folder: Path, table: str, chunk: int) -> Path:
+    return folder / table / f"part-{chunk:06d}.parquet"
+
+
+@dataclass(frozen=True)
+class ChunkedTables:
+    """A chunk is done when its receipt says so, and the files that it lists are in place."""
+
+    folder: Folder
+    """Whose lock is held while a chunk is put in place."""
+    record: Path
+    """It lies beside the tables, and has their `id` for as long as they are wanted."""
+    id: str
+    n_chunks: int
+
+    @contextlib.contextmanager
+    def writing(
+        self, chunk: int, schemas: dict[str, pa.Schema]
+    ) -> Iterator[tuple[Writers, Counter[str]]]:
+        """Yield a writer for each table, and a counter for the receipt.
+
+        Two jobs may write the same chunk, as when Dask repeats a task. The first to end counts.
+        """
+        self.require_unreplaced()
+        partial = f"{PARTIAL_PREFIX}{uuid.uuid4().hex}.parquet"
+        paths = {name: self.record.parent / name / partial for name in schemas}
+        counts: Counter[str] = Counter()
+        try:
+            with writing_to(self.folder.path, next(iter(paths.values()))):
+                with contextlib.ExitStack() as stack:
+                    writers = {}
+                    for name, path in paths.items():
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        writers[name] = stack.enter_context(RowWriter(path, schemas[name]))
+                    yield writers, counts
+                with self.folder.lock():
+                    self._publish(chunk, paths, counts)
+        finally:
+            for path in paths.values():
+                path.unlink(missing_ok=True)
+
+    def require_unreplaced(self) -> None:
+        if not self.record.exists() or read_json(self.record)["id"] != self.id:
+            raise InputError(f"{self.folder.path}: another job has replaced these results.")
+
+    def path(self, table: str, chunk: int) -> Path:
+        return chunk_path(self.record.parent, table, chunk)
+
+    def counts(self, chunk: int) -> dict[str, Any] | None:
+        """The counts of a chunk that is done, else None."""
+        try:
+            receipt = read_json(self._receipt(chunk))
+            sizes = {name: self.path(name, chunk).stat().st_size for name in receipt["sizes"]}
+        except (FileNotFoundError, InputError):
+            return None
+        whole = receipt["id"] == self.id and receipt["sizes"] == sizes
+        return receipt["counts"] if whole else None
+
+    def missing(self) -> list[int]:
+        return [chunk for chunk in range(self.n_chunks) if self.counts(chunk) is None]
+
+    def owed(self) -> int:
+        """One listing mostly settles it, which spares a shared disk when many shards ask."""
+        receipts = {path.name for path in self.record.parent.glob("chunks/*.json")}
+        absent = sum(self._receipt(chunk).name not in receipts for chunk in range(self.n_chunks))
+        return absent or len(self.missing())
+
+    def totals(self) -> dict[str, Any]:
+        """All chunks' counts added up. One named `group.item` goes into a dict for its group."""
+        totals: Counter[str] = Counter()
+        for chunk in range(self.n_chunks):
+            totals.update(self.counts(chunk))
+        grouped: dict[str, Any] = {}
+        for name, number in sorted(totals.items()):
+            group, dot, item = name.partition(".")
+            (grouped.setdefault(group, {}) if dot else grouped)[item if dot else name] = number
+        return grouped
+
+    def join(self, table: str, schema: pa.Schema, path: Path) -> int:
+        """Write a table's chunks end to end as one file, and return its rows."""
+        with RowWriter(path, schema) as writer:
+            for chunk in range(self.n_chunks):
+                for rows in row_groups(self.path(table, chunk)):
+                    writer.add(rows)
+        return writer.rows
+
+    def _publish(self, chunk: int, paths: dict[str, Path], counts: Counter[str]) -> None:
+        self.require_unreplaced()
+        if self.counts(chunk) is not None:
+            return
+        sizes = {name: path.stat().st_size for name, path in paths.items()}
+        for name, path in paths.items():
+            path.replace(self.path(name, chunk))
+        numbers = {name: int(number) for name, number in counts.items()}
+        write_json(self._receipt(chunk), {"id": self.id, "sizes": sizes, "counts": numbers})
+
+    def _receipt(self, chunk: int) -> Path:
+        return self.record.parent / "chunks" / f"part-{chunk:06d}.json"
