@@ -52,6 +52,34 @@ def test_dependents_go_only_when_their_source_changes(chain):
     assert files(chain) == {"one.a": "2", "one.b": "2"}
 
 
+def test_a_refusal_comes_before_the_work_and_names_what_differs_and_what_would_go(chain):
+    before, words = files(chain), "--level was 1 and is now 2.*`three`, `two` too"
+    with pytest.raises(InputError, match=words), chain.stage("one", Toy(level=2)):
+        pytest.fail("The work began.")
+    write(chain, "one", overwrite=False)
+    assert files(chain) == before
+    write(chain, "report", after=["one"])
+    write(chain, "report", Toy(level=2), overwrite=False, after=["one"])
+    assert chain.dependents("one") == ["three", "two"]
+
+
+def test_the_rule_is_checked_again_when_publishing(tmp_path):
+    folder = Folder(tmp_path)
+    with pytest.raises(InputError, match="--overwrite"), folder.stage("one", Toy(level=2)):
+        write(Folder(tmp_path), "one")
+    with pytest.raises(InputError, match="exists"), atomic_path(tmp_path / "x.y", replace=False):
+        (tmp_path / "x.y").write_text("mine")
+    assert files(folder) == {"one.a": "1", "one.b": "1", "x.y": "mine"}
+
+
+def test_a_source_counts_from_when_it_was_first_read(chain):
+    job = Folder(chain.path)
+    job.require("one")
+    write(chain, "one", Toy(level=2))
+    with pytest.raises(InputError, match="`one` changed"):
+        write(job, "two", after=["one"])
+
+
 def test_a_write_that_extends_keeps_dependents_and_every_write_stays_current(chain):
     first = chain.require("one")["id"]
     write(chain, "one", Toy(level=2), extends=True)
@@ -118,7 +146,7 @@ def test_a_newer_format_is_refused(chain):
         chain.record("one")
 
 
-def test_currency_follows_content_even_in_a_copy(tmp_path):
+def test_being_current_follows_content_even_in_a_copy(tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     (old / "data").mkdir(parents=True)
     for name in ("sheet", "data/listed"):
@@ -132,6 +160,8 @@ def test_currency_follows_content_even_in_a_copy(tmp_path):
         (new / name).write_text("y")
         assert not copy.is_current("one", settings)
         (new / name).write_text("x")
+    (old / "data/listed").write_text("edited in the original")
+    write(copy, "one", settings, overwrite=False, listed=[new / "data/listed"])
     shutil.rmtree(old)
     assert copy.is_current("one", settings)
     (copy.path / "one.b").unlink()
