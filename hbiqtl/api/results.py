@@ -10,7 +10,7 @@ from hbiqtl.errors import InputError, as_input_errors, examples, shown, suggesti
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.store import markers
 from hbiqtl.store.run import TABLES, RunFolder
-from hbiqtl.store.tables import read_parquet
+from hbiqtl.store.tables import read_parquet, row_groups
 
 
 class ResultFolder:
@@ -40,10 +40,11 @@ class ResultFolder:
                 hint = suggestion(name, self.tables) or f" It has {examples(self.tables, 30)}."
                 raise InputError(f"{self.path}: has no table {shown(name)}.{hint}")
             wanted = [columns] if isinstance(columns, str) else columns
-            table = pa.concat_tables(read_parquet(path, wanted) for path in files)
-        for column in set(wanted or ()) - set(table.column_names):
-            raise InputError(f"The table {shown(name)} has no column {shown(column)}.")
-        return table.to_pandas()
+            present = next(row_groups(files[0])).column_names
+            for column in sorted(set(wanted or ()) - set(present)):
+                hint = suggestion(column, present)
+                raise InputError(f"The table {shown(name)} has no column {shown(column)}.{hint}")
+            return pa.concat_tables(read_parquet(path, wanted) for path in files).to_pandas()
 
     def __repr__(self) -> str:
         return (

@@ -53,11 +53,11 @@ class Step(NamedTuple):
         if self.stage.makes == "results":
             Folder(self.target).require_replaceable(self.command, self.settings)
         self._supply_needs()
-        settings = self.settings
+        settings, is_shard = self.settings, getattr(self.settings, "shard", None)
         with contextlib.ExitStack() as stack:
             if self.stage.makes == "file":
                 settings = stack.enter_context(OutputFile(settings).writing())
-            elif self.stage.makes == "rows" and Folder(self.target).identities():
+            elif self.stage.makes == "rows" and not is_shard and Folder(self.target).identities():
                 # Jobs that add rows take turns, so that each finds those of the one before.
                 stack.enter_context(Folder(self.target).turn(self.command))
             return self.stage.module.run(settings)

@@ -66,7 +66,9 @@ def test_a_refusal_comes_before_the_work_and_names_what_differs_and_what_would_g
 def test_the_rule_is_checked_again_when_publishing(tmp_path):
     folder = Folder(tmp_path)
     with pytest.raises(InputError, match="--overwrite"), folder.stage("one", Toy(level=2)):
-        write(Folder(tmp_path), "one")
+        # As from another node, where locks hold within a node only.
+        write(Folder(tmp_path / "other"), "one")
+        shutil.copytree(tmp_path / "other", tmp_path, dirs_exist_ok=True)
     with pytest.raises(InputError, match="exists"), atomic_path(tmp_path / "x.y", replace=False):
         (tmp_path / "x.y").write_text("mine")
     assert files(folder) == {"one.a": "1", "one.b": "1", "x.y": "mine"}
