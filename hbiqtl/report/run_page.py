@@ -15,7 +15,7 @@ from hbiqtl.models.attribution.mixture import CALL_LFSR
 from hbiqtl.models.downstream.coloc import M_VALUE_PRIOR_SD
 from hbiqtl.models.markers.effects import Z_95
 from hbiqtl.report.figures import signal_figures
-from hbiqtl.report.figures.gwas import Track, gwas_tracks
+from hbiqtl.report.figures.gwas import GwasTrack, gwas_tracks
 from hbiqtl.report.figures.overview import SHOWN_PATTERNS
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.figures.signals import RawInputs, Signal, featured, find_signals
@@ -84,9 +84,9 @@ def _has_inputs(inputs: RawInputs) -> bool:
     return True
 
 
-def _tracks(signals: list[Signal]) -> dict[str, Track]:
+def _tracks(signals: list[Signal]) -> dict[str, GwasTrack]:
     """By CpG."""
-    tracks: dict[str, Track] = {}
+    tracks: dict[str, GwasTrack] = {}
     for trait in dict.fromkeys(signal.trait for signal in signals if signal.trait):
         own = [signal for signal in signals if signal.trait == trait]
         try:
@@ -99,7 +99,7 @@ def _tracks(signals: list[Signal]) -> dict[str, Track]:
 
 
 def _pictures(
-    signal: Signal, settings: Report, has_inputs: bool, gwas: Track | None
+    signal: Signal, settings: Report, has_inputs: bool, gwas: GwasTrack | None
 ) -> dict[str, Picture]:
     results = signal.inputs.results
     wanted: dict[str, tuple[Any, ...]] = {"effects": ()}

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.report.figures import signal_figures
 from hbiqtl.report.figures.catalog import figures_of, open_results
-from hbiqtl.report.figures.gwas import Track, gwas_tracks
+from hbiqtl.report.figures.gwas import GwasTrack, gwas_tracks
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.figures.signals import RawInputs, Signal, featured, find_signals
 from hbiqtl.report.figures.style import NothingToDrawError, render
@@ -64,7 +64,7 @@ def _of_signal(results: RunResults, settings: Plot) -> Callable[[], Figure]:
     return lambda: signal_figures.locus(results, signal, settings.flank, cell_types, gwas)
 
 
-def _gwas(signal: Signal, settings: Plot) -> Track | None:
+def _gwas(signal: Signal, settings: Plot) -> GwasTrack | None:
     """A trait that the user did not name is not worth failing for."""
     trait = settings.trait or signal.trait
     if trait is None:

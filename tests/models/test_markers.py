@@ -14,7 +14,7 @@ from hbiqtl.models.markers.effects import (
     estimate_effects,
     range_probabilities,
 )
-from hbiqtl.models.markers.evidence import STATUSES, Design, weigh
+from hbiqtl.models.markers.evidence import STATUSES, SortedDesign, weigh
 from hbiqtl.models.markers.fit import Method, bayes_fdr_panel, fit_group, ranked
 from scripts.studies import markers as study
 from tests.reference import markers as twin
@@ -125,12 +125,12 @@ def test_each_skipped_cpg_has_its_reason():
     values[3] = 0.3
     values[4, (types < 2) == (donors < 3)] = np.nan
     values[5] = donors / 10
-    status = weigh(values, Design(types, donors), Candidates.of(SMALL, True)).status
+    status = weigh(values, SortedDesign(types, donors), Candidates.of(SMALL, True)).status
     assert [STATUSES[code] for code in status] == [
         *("tested", "missing_cell_type", "too_few_values"),
         *("constant", "unlinked_cell_types", "constant"),
     ]
-    assert weigh(values, Design(types, None, 0.5), Candidates.of(SMALL, False)).status[3] == 3
+    assert weigh(values, SortedDesign(types, None, 0.5), Candidates.of(SMALL, False)).status[3] == 3
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_each_skipped_cpg_has_its_reason():
     [("aaaabbbb", True), ("aabbcddc", True), ("aaaabbbc", False), ("aabbccdd", False)],
 )
 def test_donors_pair_only_if_each_has_two_types_and_they_link_all(donors, paired):
-    design = Design.paired_if_possible(np.tile(np.arange(4), 2), np.array(list(donors)))
+    design = SortedDesign.paired_if_possible(np.tile(np.arange(4), 2), np.array(list(donors)))
     assert design.paired == paired
 
 
@@ -164,7 +164,7 @@ def test_range_and_sex_probabilities():
 def test_perfect_replication_fills_the_predictive_interval():
     rng = np.random.default_rng(4)
     found, new = rng.normal(0.7, 0.02, (2, 4000, 36)) - 0.4 * np.isin(study.TYPES, [1, 2])
-    design = Design(study.TYPES, study.DONORS)
+    design = SortedDesign(study.TYPES, study.DONORS)
     effects = estimate_effects(found, np.arange(4000), design, study.ROBUST, 8, 1e6)
     check = Validation.of(effects, new, study.TYPES, study.ROBUST, 8)
     # Both sets are equally noisy, and the noise is estimated on 28 degrees of freedom.

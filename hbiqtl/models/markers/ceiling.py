@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import chdtri, chndtr
 
 from hbiqtl.models.markers.candidates import Candidates
-from hbiqtl.models.markers.evidence import Evidence
-from hbiqtl.models.markers.posterior import Prior
+from hbiqtl.models.markers.evidence import ModelEvidence
+from hbiqtl.models.markers.posterior import ModelPrior
 
 BINDING_SHARE = 0.7
 """The ceiling binds once the rivals' odds alone use up this share of the FDR."""
@@ -27,12 +27,12 @@ MAX_LOOKALIKE_SHARE = 0.4
 """Panels that did not exist scored 0.5 to 0.9 in simulations, as a rival's splits thin outwards."""
 
 
-def ceiling(prior: Prior, models: Candidates, model: int) -> float:
+def ceiling(prior: ModelPrior, models: Candidates, model: int) -> float:
     """The most that this model's own partition can get against those that refine it."""
     return float(1 / (1 + prior.odds[models.refinements(model)].sum() / prior.odds[model]))
 
 
-def binds(prior: Prior, models: Candidates, model: int, fdr: float) -> bool:
+def binds(prior: ModelPrior, models: Candidates, model: int, fdr: float) -> bool:
     return 1 - ceiling(prior, models, model) > BINDING_SHARE * fdr
 
 
@@ -49,10 +49,10 @@ class Contest:
     @classmethod
     def of(
         cls,
-        evidence: Evidence,
+        evidence: ModelEvidence,
         z: np.ndarray,
         rows: np.ndarray,
-        prior: Prior,
+        prior: ModelPrior,
         models: Candidates,
         model: int,
         fdr: float,

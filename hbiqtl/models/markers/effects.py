@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from hbiqtl.models.markers.candidates import Candidates
-from hbiqtl.models.markers.evidence import Design, Equations, chunks, quadratic_form
+from hbiqtl.models.markers.evidence import Equations, SortedDesign, chunks, quadratic_form
 
 Z_95 = 1.959964
 RANGE_EDGES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
@@ -14,7 +14,7 @@ SEX_DIFFERENCE, SEX_PROBABILITY = 0.10, 0.95
 
 
 @dataclass(frozen=True)
-class Effects:
+class MarkerEffects:
     """Posteriors under one model, each (cpgs, members). NaN where it needs an absent reference."""
 
     mean: np.ndarray
@@ -25,8 +25,8 @@ class Effects:
     noise_variance: np.ndarray
     """v, the posterior mean of sigma^2."""
 
-    def take(self, rows: np.ndarray) -> "Effects":
-        return Effects(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def take(self, rows: np.ndarray) -> "MarkerEffects":
+        return MarkerEffects(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @property
     def least_difference(self) -> np.ndarray:
@@ -36,8 +36,13 @@ class Effects:
 
 
 def estimate_effects(
-    values: np.ndarray, rows: np.ndarray, design: Design, models: Candidates, model: int, g: float
-) -> Effects:
+    values: np.ndarray,
+    rows: np.ndarray,
+    design: SortedDesign,
+    models: Candidates,
+    model: int,
+    g: float,
+) -> MarkerEffects:
     """values: (cpgs, samples), of which `rows` are tested CpGs."""
     members, reference = models.members[model], models.reference(model)
     identity = np.eye(len(models.cell_types))
@@ -48,11 +53,11 @@ def estimate_effects(
         _effects(values[rows[part]], design, blocks, len(members), g / (1 + g))
         for part in chunks(len(rows), values.shape[1])
     ]
-    return Effects(*np.concatenate(parts, axis=1))
+    return MarkerEffects(*np.concatenate(parts, axis=1))
 
 
 def _effects(
-    values: np.ndarray, design: Design, blocks: np.ndarray, n_members: int, s: float
+    values: np.ndarray, design: SortedDesign, blocks: np.ndarray, n_members: int, s: float
 ) -> np.ndarray:
     """Effects' fields, stacked. `blocks` has the members first, then any reference."""
     free = blocks if design.strata is None else blocks[:-1]
@@ -105,7 +110,7 @@ class GroupDifference:
     sd: np.ndarray
 
     @classmethod
-    def between(cls, first: Effects, second: Effects) -> "GroupDifference":
+    def between(cls, first: MarkerEffects, second: MarkerEffects) -> "GroupDifference":
         return cls(first.mean, second.mean, np.hypot(first.mean_sd, second.mean_sd))
 
     @property
@@ -152,7 +157,12 @@ class Validation:
 
     @classmethod
     def of(
-        cls, effects: Effects, values: np.ndarray, types: np.ndarray, models: Candidates, model: int
+        cls,
+        effects: MarkerEffects,
+        values: np.ndarray,
+        types: np.ndarray,
+        models: Candidates,
+        model: int,
     ) -> "Validation":
         """values: (the effects' CpGs, independent samples)."""
         counts, sums = type_totals(values, types, len(models.cell_types))

@@ -26,7 +26,7 @@ def chunks(n_cpgs: int, n_samples: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class Design:
+class SortedDesign:
     """One group's samples."""
 
     types: np.ndarray
@@ -37,7 +37,7 @@ class Design:
     """The prior mean of every block, where there is no Z."""
 
     @classmethod
-    def paired_if_possible(cls, types: np.ndarray, donors: np.ndarray | None) -> "Design":
+    def paired_if_possible(cls, types: np.ndarray, donors: np.ndarray | None) -> "SortedDesign":
         """Z is the donors if each has two or more types and they link all types."""
         if donors is not None:
             strata = np.unique(donors, return_inverse=True)[1]
@@ -51,8 +51,8 @@ class Design:
     def paired(self) -> bool:
         return self.strata is not None and bool(self.strata.any())
 
-    def without_donors(self) -> "Design":
-        return Design(self.types, np.zeros_like(self.types)) if self.paired else self
+    def without_donors(self) -> "SortedDesign":
+        return SortedDesign(self.types, np.zeros_like(self.types)) if self.paired else self
 
     def degrees(self, candidates: Candidates) -> np.ndarray:
         """d of each partition: its blocks, less the one that Z spans."""
@@ -113,7 +113,7 @@ class Equations:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ModelEvidence:
     """All that the posteriors need, for a run of CpGs."""
 
     status: np.ndarray
@@ -123,7 +123,7 @@ class Evidence:
     nu: np.ndarray
 
 
-def weigh(values: np.ndarray, design: Design, candidates: Candidates) -> Evidence:
+def weigh(values: np.ndarray, design: SortedDesign, candidates: Candidates) -> ModelEvidence:
     """values: (cpgs, samples), NaN where missing."""
     equations = design.equations(values)
     degrees = design.degrees(candidates)
@@ -149,7 +149,7 @@ def weigh(values: np.ndarray, design: Design, candidates: Candidates) -> Evidenc
     status = np.select(reasons, range(1, len(STATUSES))).astype(np.int8)
     tested = status == 0
     share = explained.compress(tested, axis=1) / equations.total[tested]
-    return Evidence(status, 1 - share.clip(0, 1), equations.nu[tested].astype(np.int64))
+    return ModelEvidence(status, 1 - share.clip(0, 1), equations.nu[tested].astype(np.int64))
 
 
 def quadratic_form(c: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

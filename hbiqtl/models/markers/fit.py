@@ -8,9 +8,9 @@ import numpy as np
 
 from hbiqtl.models.markers import ceiling
 from hbiqtl.models.markers.candidates import Candidates
-from hbiqtl.models.markers.effects import Effects, estimate_effects, type_totals
-from hbiqtl.models.markers.evidence import Design, Evidence, chunks, weigh
-from hbiqtl.models.markers.posterior import MAX_G, Estimate, Prior, estimate_prior
+from hbiqtl.models.markers.effects import MarkerEffects, estimate_effects, type_totals
+from hbiqtl.models.markers.evidence import ModelEvidence, SortedDesign, chunks, weigh
+from hbiqtl.models.markers.posterior import MAX_G, Estimate, ModelPrior, estimate_prior
 
 MIN_PAPER_G, MIN_ROBUST_G = 1.0, 1000.0
 MIN_ROBUST_POSTERIOR = 0.5
@@ -30,17 +30,19 @@ class Method:
             return self.g, self.g
         return MIN_ROBUST_G if self.robust else MIN_PAPER_G, MAX_G
 
-    def design(self, values: np.ndarray, types: np.ndarray, donors: np.ndarray | None) -> Design:
+    def design(
+        self, values: np.ndarray, types: np.ndarray, donors: np.ndarray | None
+    ) -> SortedDesign:
         if self.robust:
-            return Design.paired_if_possible(types, donors)
+            return SortedDesign.paired_if_possible(types, donors)
         if self.b0 is not None:
-            return Design(types, None, self.b0)
+            return SortedDesign(types, None, self.b0)
         counts, sums = type_totals(values, np.zeros_like(types), 1)
-        return Design(types, None, float(sums.sum() / max(counts.sum(), 1)))
+        return SortedDesign(types, None, float(sums.sum() / max(counts.sum(), 1)))
 
 
 @dataclass(frozen=True)
-class Panel:
+class MarkerPanel:
     """One model's markers, most probable first."""
 
     rows: np.ndarray
@@ -49,7 +51,7 @@ class Panel:
     q_value: np.ndarray
     rescued: np.ndarray
     """Whether z alone would have left the marker out."""
-    effects: Effects
+    effects: MarkerEffects
     lookalike_share: float
     """Of the plain cases, the share that may be a rival's. NaN if the ceiling does not bind."""
 
@@ -60,12 +62,12 @@ class NothingTestedError(Exception):
 
 @dataclass(frozen=True)
 class GroupFit:
-    design: Design
+    design: SortedDesign
     estimate: Estimate
     status: np.ndarray
     probabilities: np.ndarray
     """(names, cpgs), NaN for a skipped CpG."""
-    panels: dict[int, Panel]
+    panels: dict[int, MarkerPanel]
 
 
 def fit_group(
@@ -91,7 +93,7 @@ def fit_group(
     ]
     probabilities = np.full((len(models.names), len(values)), np.nan)
 
-    def judge(part: slice, weighed: Evidence) -> list[ceiling.Contest]:
+    def judge(part: slice, weighed: ModelEvidence) -> list[ceiling.Contest]:
         rows, z = part.start + np.flatnonzero(weighed.status == 0), prior.posteriors(weighed)
         probabilities[:, rows] = np.minimum(models.by_name(z), 1)
         return [ceiling.Contest.of(weighed, z, rows, prior, models, m, method.fdr) for m in limited]
@@ -105,15 +107,15 @@ def fit_group(
 
 def _panels(
     values: np.ndarray,
-    design: Design,
+    design: SortedDesign,
     models: Candidates,
     method: Method,
-    prior: Prior,
+    prior: ModelPrior,
     probabilities: np.ndarray,
     contests: dict[int, ceiling.Contest],
     spread: Callable[..., Any],
-) -> dict[int, Panel]:
-    def effects_at(rows: np.ndarray, model: int) -> Effects:
+) -> dict[int, MarkerPanel]:
+    def effects_at(rows: np.ndarray, model: int) -> MarkerEffects:
         return estimate_effects(values, rows, design, models, model, prior.g)
 
     # A plain case goes to the smallest model that claims it, and so leaves every other panel.
@@ -127,7 +129,7 @@ def _panels(
         claimant[contest.rows[admitted]] = model
         claim[contest.rows[admitted]] = contest.probability[admitted]
 
-    def panel(model: int) -> Panel:
+    def panel(model: int) -> MarkerPanel:
         claimed = claimant == model
         z = np.where(claimed | (claimant == 0), probabilities[model], 0)
         by_z = bayes_fdr_panel(z, method.fdr, MIN_ROBUST_POSTERIOR if method.robust else 0)
@@ -137,7 +139,7 @@ def _panels(
         rows, probability = rows[order], probability[order]
         effects = effects_at(rows, model)
         kept = np.flatnonzero(effects.least_difference >= method.min_delta)
-        return Panel(
+        return MarkerPanel(
             rows[kept],
             probability[kept],
             q_value[kept],

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hbiqtl.accelerate import kernel
-from hbiqtl.models.markers.evidence import Evidence
+from hbiqtl.models.markers.evidence import ModelEvidence
 
 START_G, MAX_G = 1000.0, 1e8
 TOLERANCE = 1e-8
@@ -21,7 +21,7 @@ MIN_LOG_RATIO = -345.0
 
 
 @dataclass(frozen=True)
-class Prior:
+class ModelPrior:
     g: float
     weights: np.ndarray
     degrees: np.ndarray
@@ -36,7 +36,7 @@ class Prior:
         """Each partition's posterior, up to a factor, among those that fit equally well."""
         return self.weights * (1 + self.g) ** (-self.degrees / 2)
 
-    def posteriors(self, evidence: Evidence) -> np.ndarray:
+    def posteriors(self, evidence: ModelEvidence) -> np.ndarray:
         """z, as (partitions, tested CpGs)."""
         z = np.empty_like(evidence.unexplained)
         _expectations(evidence.unexplained, evidence.nu, self.odds, self.g, z)
@@ -45,13 +45,13 @@ class Prior:
 
 @dataclass(frozen=True)
 class Estimate:
-    prior: Prior
+    prior: ModelPrior
     iterations: int
     converged: bool
 
 
 def estimate_prior(
-    evidence: Sequence[Evidence],
+    evidence: Sequence[ModelEvidence],
     degrees: np.ndarray,
     g_range: tuple[float, float],
     learn_weights: bool,
@@ -64,10 +64,10 @@ def estimate_prior(
     """
     n_cpgs, n_models = sum(len(part.nu) for part in evidence), len(degrees)
 
-    def prior_at(point: np.ndarray) -> Prior:
+    def prior_at(point: np.ndarray) -> ModelPrior:
         g = float(np.clip(np.expm1(min(point[0], 100)), *g_range))
         weights = np.exp(np.maximum(point[1:] - point[1:].max(), -50))
-        return Prior(g, weights / weights.sum(), degrees)
+        return ModelPrior(g, weights / weights.sum(), degrees)
 
     def step(point: np.ndarray) -> tuple[np.ndarray, float]:
         """The next point, as log(1 + g) and log weights, and this one's log posterior."""

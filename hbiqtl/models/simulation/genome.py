@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hbiqtl.models.simulation.people import People
+from hbiqtl.models.simulation.people import SimulatedPeople
 
 CIRCLE = 2**16
 MIN_MAF = 0.06
@@ -67,7 +67,7 @@ def distinct_positions(segment: Segment, offsets: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Variants:
+class SimulatedVariants:
     pos: np.ndarray
     ref: np.ndarray
     alt: np.ndarray
@@ -84,7 +84,7 @@ class Variants:
         """Of the ALT allele, in the population."""
         return np.abs(self.alt_is_major - self.arc_width / CIRCLE)
 
-    def haplotypes(self, rng: np.random.Generator, people: People) -> np.ndarray:
+    def haplotypes(self, rng: np.random.Generator, people: SimulatedPeople) -> np.ndarray:
         """(variants, 2, people), 1 for ALT."""
         return self._alleles(_places(rng, self.starts_block, people)[self.run])
 
@@ -94,8 +94,8 @@ class Variants:
 
 
 def draw_variants(
-    rng: np.random.Generator, segment: Segment, cohort: People, least_carriers: int
-) -> tuple[Variants, np.ndarray]:
+    rng: np.random.Generator, segment: Segment, cohort: SimulatedPeople, least_carriers: int
+) -> tuple[SimulatedVariants, np.ndarray]:
     """Variants that are common in this very cohort, and its haplotypes at them."""
     count = len(segment.variants)
     run = np.arange(count) // RUN_VARIANTS
@@ -126,7 +126,7 @@ def draw_variants(
     alt = ref ^ rng.choice([1, 2, 3], count, p=[0.68, 0.16, 0.16])  # 1 is a transition.
     pos = distinct_positions(segment, rng.random(count))
     alt_is_major = rng.random(count) < 0.3
-    variants = Variants(
+    variants = SimulatedVariants(
         pos, bases[ref], bases[alt], run, starts_block, arc_start, arc_width, alt_is_major
     )
     return variants, variants._alleles(places)
@@ -137,7 +137,9 @@ def _on_arc(places: np.ndarray, start: np.ndarray, width: np.ndarray) -> np.ndar
     return places - start[:, None, None] < width[:, None, None]
 
 
-def _places(rng: np.random.Generator, starts_block: np.ndarray, people: People) -> np.ndarray:
+def _places(
+    rng: np.random.Generator, starts_block: np.ndarray, people: SimulatedPeople
+) -> np.ndarray:
     """(runs, 2, people): where each haplotype lies on the circle."""
     shape = (len(starts_block), 2, people.genomes)
     places = rng.integers(CIRCLE, size=shape, dtype=np.uint16)

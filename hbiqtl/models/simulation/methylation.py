@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hbiqtl.models.scale import beta_values, m_values
-from hbiqtl.models.simulation.genome import Segment, Variants, distinct_positions
-from hbiqtl.models.simulation.people import People, Tissue
+from hbiqtl.models.simulation.genome import Segment, SimulatedVariants, distinct_positions
+from hbiqtl.models.simulation.people import SimulatedPeople, Tissue
 
 MARKER_SHARE = 0.15
 SEX_EFFECT_SHARE = 0.15
@@ -25,7 +25,7 @@ BATCH_VALUES = 100_000
 
 
 @dataclass(frozen=True)
-class Cpgs:
+class SimulatedCpgs:
     pos: np.ndarray
     baseline: np.ndarray
     """(cpgs, types), M-values in men."""
@@ -43,12 +43,12 @@ class Cpgs:
 def draw_cpgs(
     rng: np.random.Generator,
     segment: Segment,
-    variants: Variants,
+    variants: SimulatedVariants,
     enhancers: np.ndarray,
     tissue: Tissue,
     covariates: int,
     meqtl_share: float,
-) -> Cpgs:
+) -> SimulatedCpgs:
     """enhancers: (intervals, 2) sorted starts and ends, in which meQTLs are commoner."""
     count = len(segment.cpgs)
     centres = rng.random(count // 2 + 1)[rng.integers(count // 2 + 1, size=count)]
@@ -75,7 +75,7 @@ def draw_cpgs(
     baseline, female_shift = _mark(rng, beta_values(level), marker)
 
     acts = rng.random((count, covariates)) < 0.25
-    return Cpgs(
+    return SimulatedCpgs(
         pos,
         baseline,
         female_shift,
@@ -121,7 +121,7 @@ class Samples:
     """Of the platform, relative to the array."""
 
     @classmethod
-    def sorted_from(cls, people: People, tissue: Tissue) -> "Samples":
+    def sorted_from(cls, people: SimulatedPeople, tissue: Tissue) -> "Samples":
         """Every type from every person, one type after another."""
         ids = [f"{person}_{name}" for name in tissue.cell_types for person in people.ids]
         types, count = len(tissue.cell_types), len(people.ids)
@@ -130,9 +130,9 @@ class Samples:
 
 def measure(
     rng: np.random.Generator,
-    cpgs: Cpgs,
-    variants: Variants,
-    people: People,
+    cpgs: SimulatedCpgs,
+    variants: SimulatedVariants,
+    people: SimulatedPeople,
     haplotypes: np.ndarray,
     samples: Samples,
 ) -> Iterator[np.ndarray]:

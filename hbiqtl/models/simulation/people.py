@@ -55,7 +55,7 @@ def _balanced_tree(names: list[str]) -> str:
 
 
 @dataclass(frozen=True)
-class People:
+class SimulatedPeople:
     ids: list[str]
     genome: np.ndarray
     """Each person's genome, numbered from 0; identical twins share one."""
@@ -71,7 +71,7 @@ class People:
         count: int,
         covariates: int = 0,
         twins: float = 0.0,
-    ) -> "People":
+    ) -> "SimulatedPeople":
         pairs = int(count * twins) // 2
         genome = np.concatenate([np.repeat(np.arange(pairs), 2), np.arange(pairs, count - pairs)])
         values = rng.standard_normal((count, covariates))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hbiqtl.models.simulation.genome import Segment, Variants
-from hbiqtl.models.simulation.methylation import Cpgs
+from hbiqtl.models.simulation.genome import Segment, SimulatedVariants
+from hbiqtl.models.simulation.methylation import SimulatedCpgs
 
 GWAS_PEOPLE = 100_000
 LOCUS_SPACING = 500_000
@@ -38,7 +38,7 @@ def _neighbourhood(unit: np.ndarray, variant: int) -> tuple[np.ndarray, np.ndarr
 
 
 @dataclass(frozen=True)
-class Locus:
+class TraitLocus:
     cpg: int
     variant: int
     """Causal for the trait; the CpG's own causal variant where the two are shared."""
@@ -46,8 +46,12 @@ class Locus:
 
 
 def draw_gwas(
-    rng: np.random.Generator, segment: Segment, variants: Variants, unit: np.ndarray, cpgs: Cpgs
-) -> tuple[np.ndarray, np.ndarray, list[Locus]]:
+    rng: np.random.Generator,
+    segment: Segment,
+    variants: SimulatedVariants,
+    unit: np.ndarray,
+    cpgs: SimulatedCpgs,
+) -> tuple[np.ndarray, np.ndarray, list[TraitLocus]]:
     """Effects per ALT allele and standard errors, with z ~ N(LD @ causal z, LD)."""
     slot, offset = np.divmod(variants.pos[cpgs.causal] - segment.start, LOCUS_SPACING)
     # Keeping to the middle of each slot leaves one signal in a colocalization window.
@@ -64,7 +68,7 @@ def draw_gwas(
         apart = np.flatnonzero(r**2 < 0.3)
         distinct = len(apart) and rng.random() < 0.35
         chosen = rng.choice(apart) if distinct else cpgs.causal[cpg] - near[0]
-        loci.append(Locus(int(cpg), int(near[chosen]), float(r[chosen] ** 2)))
+        loci.append(TraitLocus(int(cpg), int(near[chosen]), float(r[chosen] ** 2)))
         # Beyond its block a variant has only chance LD, which a large GWAS would not share.
         linked = block == block[near[chosen]]
         z[linked] += rng.choice([-1, 1]) * rng.uniform(7, 11) * (unit[linked] @ unit[near[chosen]])
@@ -73,7 +77,7 @@ def draw_gwas(
 
 
 def draw_replication(
-    rng: np.random.Generator, variants: Variants, unit: np.ndarray, cpgs: Cpgs
+    rng: np.random.Generator, variants: SimulatedVariants, unit: np.ndarray, cpgs: SimulatedCpgs
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """CpG and variant indices of pairs near each meQTL, effects (pairs, types) and their SEs.
 

@@ -17,20 +17,22 @@ from hbiqtl.store.tables import table_of
 _PLACE = ["chrom", "pos", "ref", "alt"]
 
 
-class Track(NamedTuple):
+class GwasTrack(NamedTuple):
     trait: str
     z: np.ndarray
     """At each variant of a locus; NaN where the GWAS has none."""
 
 
-def gwas_tracks(inputs: RawInputs, name: str, signals: Sequence[Signal]) -> list[Track]:
+def gwas_tracks(inputs: RawInputs, name: str, signals: Sequence[Signal]) -> list[GwasTrack]:
     """One for each signal. The trait's files are read once."""
     loci = [signal.locus.variants for signal in signals]
     variants = pd.concat(loci).drop_duplicates(_PLACE).sort_values(["chrom", "pos"], kind="stable")
     tested = RunVariants(table_of(VARIANTS, variants))
     aligned = align(_reopen_trait(inputs, name), tested)
     known = variants[_PLACE].assign(z=aligned.beta / aligned.se)
-    return [Track(name, one[_PLACE].merge(known, "left", _PLACE)["z"].to_numpy()) for one in loci]
+    return [
+        GwasTrack(name, one[_PLACE].merge(known, "left", _PLACE)["z"].to_numpy()) for one in loci
+    ]
 
 
 def _reopen_trait(inputs: RawInputs, name: str) -> Trait:

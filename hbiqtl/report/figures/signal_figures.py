@@ -11,7 +11,7 @@ from scipy.special import log_ndtr
 
 from hbiqtl.models.markers.effects import Z_95
 from hbiqtl.report.figures import style
-from hbiqtl.report.figures.gwas import Track
+from hbiqtl.report.figures.gwas import GwasTrack
 from hbiqtl.report.figures.overview import chromosome
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.figures.signals import Signal
@@ -67,7 +67,11 @@ def _unshrunk(results: RunResults, signal: Signal) -> tuple[np.ndarray, np.ndarr
 
 
 def locus(
-    results: RunResults, signal: Signal, flank: int, cell_types: Sequence[str], gwas: Track | None
+    results: RunResults,
+    signal: Signal,
+    flank: int,
+    cell_types: Sequence[str],
+    gwas: GwasTrack | None,
 ) -> Figure:
     found, index = signal.locus, signal.index
     pos = found.variants["pos"].to_numpy()

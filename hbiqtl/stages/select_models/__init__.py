@@ -24,7 +24,7 @@ from hbiqtl.settings.common import Resources
 from hbiqtl.settings.markers import SelectModels
 from hbiqtl.stages.select_models import summaries, tables
 from hbiqtl.stages.select_models.reference import write_reference
-from hbiqtl.stages.select_models.results import Results
+from hbiqtl.stages.select_models.results import MarkerFits
 from hbiqtl.stages.select_models.sites import describe_sites
 from hbiqtl.stages.select_models.study import Group, SortedFiles, Study
 from hbiqtl.stages.select_models.validation import open_validation, validate
@@ -55,7 +55,7 @@ def run(settings: SelectModels) -> Result:
         lineage = lineage or _clustered(study, files.cell_types)
         models = _candidates(lineage, settings, settings.samples)
         fits = {group.name: _fit(group, models, settings, pool.map) for group in study.groups}
-        results = Results(models, fits, sites)
+        results = MarkerFits(models, fits, sites)
         draft.path("lineage.nwk").write_text(lineage.to_newick() + "\n", encoding="utf-8")
         draft.notes |= notes | _notes(study, results, settings)
         draft.private = any(notes["unused_samples"].values())
@@ -150,7 +150,7 @@ def _counts(status: np.ndarray) -> dict[str, int]:
     return {STATUSES[code]: int(n) for code, n in enumerate(np.bincount(status)) if n}
 
 
-def _notes(study: Study, results: Results, settings: SelectModels) -> dict[str, Any]:
+def _notes(study: Study, results: MarkerFits, settings: SelectModels) -> dict[str, Any]:
     models, groups = results.models, {}
     for group in study.groups:
         fit = results.fits[group.name]
@@ -183,7 +183,7 @@ def _notes(study: Study, results: Results, settings: SelectModels) -> dict[str, 
 def _write(
     draft: Draft,
     study: Study,
-    results: Results,
+    results: MarkerFits,
     independent: SortedFiles | None,
     settings: SelectModels,
     pool: ThreadPoolExecutor,
@@ -221,7 +221,7 @@ def _write(
         job.result()
 
 
-def _summary(results: Results, notes: dict[str, Any], out: Path) -> str:
+def _summary(results: MarkerFits, notes: dict[str, Any], out: Path) -> str:
     models, fits = results.models, results.fits
     header = ["panel", *fits, *(["common", "sex effects"] if len(fits) > 1 else [])]
     rows: list[list[object]] = []

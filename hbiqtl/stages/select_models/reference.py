@@ -10,7 +10,7 @@ import pyarrow as pa
 from hbiqtl.models.cohort.deconvolution import MIN_SEPARATION, choose_panel, singular_values
 from hbiqtl.models.markers.effects import SEX_DIFFERENCE, type_means
 from hbiqtl.settings.markers import SelectModels
-from hbiqtl.stages.select_models.results import Results
+from hbiqtl.stages.select_models.results import MarkerFits
 from hbiqtl.stages.select_models.study import Study
 from hbiqtl.store.tsv import write_tsv
 
@@ -20,7 +20,11 @@ CPGS_PER_TYPE = 50
 
 
 def write_reference(
-    path: Path, study: Study, results: Results, means: dict[str, np.ndarray], settings: SelectModels
+    path: Path,
+    study: Study,
+    results: MarkerFits,
+    means: dict[str, np.ndarray],
+    settings: SelectModels,
 ) -> dict[str, Any]:
     """means: each group's (markers, types). Returns what the record says of the panel."""
     cell_types, sites = results.models.cell_types, results.sites

@@ -8,19 +8,19 @@ from functools import cached_property, reduce
 import numpy as np
 
 from hbiqtl.models.markers.candidates import Candidates
-from hbiqtl.models.markers.effects import Effects, GroupDifference
-from hbiqtl.models.markers.fit import GroupFit, Panel
+from hbiqtl.models.markers.effects import GroupDifference, MarkerEffects
+from hbiqtl.models.markers.fit import GroupFit, MarkerPanel
 from hbiqtl.stages.select_models.sites import Sites
 from hbiqtl.store.markers import COMMON
 
 
 @dataclass(frozen=True)
-class Results:
+class MarkerFits:
     models: Candidates
     fits: dict[str, GroupFit]
     sites: Sites
 
-    def panels(self) -> Iterator[tuple[str, int, Panel]]:
+    def panels(self) -> Iterator[tuple[str, int, MarkerPanel]]:
         for group, fit in self.fits.items():
             for model, panel in fit.panels.items():
                 yield group, model, panel
@@ -38,7 +38,7 @@ class Results:
             for model in self.models.panels
         }
 
-    def common_effects(self, group: str, model: int) -> Effects:
+    def common_effects(self, group: str, model: int) -> MarkerEffects:
         panel = self.fits[group].panels[model]
         places = np.flatnonzero(np.isin(panel.rows, self.common[model]))
         return panel.effects.take(places[np.argsort(panel.rows[places])])

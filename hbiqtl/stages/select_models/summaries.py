@@ -9,7 +9,7 @@ import pyarrow as pa
 from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.models.markers.ceiling import ceiling
 from hbiqtl.models.markers.effects import Validation
-from hbiqtl.stages.select_models.results import Results
+from hbiqtl.stages.select_models.results import MarkerFits
 from hbiqtl.stages.select_models.tables import Piece
 from hbiqtl.store.markers import COMMON, JOINT
 
@@ -22,7 +22,7 @@ def share(flags: np.ndarray) -> float | None:
     return float(known.mean()) if known.size else None
 
 
-def panels(results: Results) -> Iterator[Row]:
+def panels(results: MarkerFits) -> Iterator[Row]:
     has_variant, listed = results.sites.has_variant, list(results.listings())
     others = {group: tested.copy() for group, *_, tested in listed}
     for group, _, rows, _ in listed:
@@ -49,7 +49,7 @@ def panels(results: Results) -> Iterator[Row]:
         yield row | (_sex_effects(results, model) if group == COMMON else {})
 
 
-def _sex_effects(results: Results, model: int) -> Row:
+def _sex_effects(results: MarkerFits, model: int) -> Row:
     flagged = results.sex_effect[model]
     row: Row = {"sex_effects": int(flagged.sum()), "share_sex_effects": share(flagged)}
     if (results.sites.pos > 0).any():
@@ -61,7 +61,7 @@ def _sex_effects(results: Results, model: int) -> Row:
 
 
 def validation(
-    results: Results, checks: dict[tuple[str, int], Validation], against: dict[str, str]
+    results: MarkerFits, checks: dict[tuple[str, int], Validation], against: dict[str, str]
 ) -> Iterator[Row]:
     for (group, model), check in checks.items():
         if not results.models.reference(model):
@@ -76,13 +76,13 @@ def validation(
             yield row | {"validation_group": against[group], "markers": int(rows.sum())}
 
 
-def features(results: Results, manifest: Manifest) -> Iterator[Piece]:
+def features(results: MarkerFits, manifest: Manifest) -> Iterator[Piece]:
     for annotation in [name for name in manifest.annotations if name != "genes"]:
         for piece, labels, _, _ in _label_counts(results, manifest, annotation):
             yield piece | {"annotation": annotation, "feature": labels}
 
 
-def genes(results: Results, manifest: Manifest) -> Iterator[Piece]:
+def genes(results: MarkerFits, manifest: Manifest) -> Iterator[Piece]:
     for piece, labels, markers, tested in _label_counts(results, manifest, "genes"):
         hit = np.argsort(-markers, kind="stable")[: np.count_nonzero(markers)]
         counts = {"gene": labels.take(hit), "markers": markers[hit], "tested": tested[hit]}
@@ -90,7 +90,7 @@ def genes(results: Results, manifest: Manifest) -> Iterator[Piece]:
 
 
 def _label_counts(
-    results: Results, manifest: Manifest, annotation: str
+    results: MarkerFits, manifest: Manifest, annotation: str
 ) -> Iterator[tuple[Piece, pa.Array, np.ndarray, np.ndarray]]:
     """Per panel: its shares, the labels, and each label's count of markers and of tested CpGs."""
     rows, codes, names = manifest.labels(annotation)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hbiqtl.models.markers.effects import Z_95, Validation, range_probabilities
 from hbiqtl.models.markers.evidence import STATUSES
-from hbiqtl.stages.select_models.results import Results
+from hbiqtl.stages.select_models.results import MarkerFits
 from hbiqtl.store.markers import RANGES
 from hbiqtl.store.tables import parquet_writer, table_of
 
@@ -30,7 +30,7 @@ def write_pieces(path: Path, schema: pa.Schema, pieces: Iterable[Piece]) -> None
                 writer.write_table(table_of(schema, columns))
 
 
-def cpgs(results: Results) -> Iterator[Piece]:
+def cpgs(results: MarkerFits) -> Iterator[Piece]:
     names = results.models.names
     for group, fit in results.fits.items():
         for start in range(0, len(fit.status), PIECE_ROWS):
@@ -46,7 +46,7 @@ def cpgs(results: Results) -> Iterator[Piece]:
             }
 
 
-def markers(results: Results) -> Iterator[Piece]:
+def markers(results: MarkerFits) -> Iterator[Piece]:
     manifest = results.sites.manifest
     annotations = manifest.annotations if manifest else {}
     for group, model, panel in results.panels():
@@ -66,7 +66,7 @@ def markers(results: Results) -> Iterator[Piece]:
         }
 
 
-def effects(results: Results, checks: dict[tuple[str, int], Validation]) -> Iterator[Piece]:
+def effects(results: MarkerFits, checks: dict[tuple[str, int], Validation]) -> Iterator[Piece]:
     for group, model, panel in results.panels():
         found, check = panel.effects, checks.get((group, model))
         delta, sd = found.delta.ravel(), found.sd.ravel()
@@ -84,7 +84,7 @@ def effects(results: Results, checks: dict[tuple[str, int], Validation]) -> Iter
         }
 
 
-def sex_effects(results: Results) -> Iterator[Piece]:
+def sex_effects(results: MarkerFits) -> Iterator[Piece]:
     autosomal, unplaced = results.sites.autosomal, results.sites.pos < 0
     for model, rows in results.common.items():
         repeated = np.repeat(rows, len(results.models.members[model]))
@@ -102,7 +102,7 @@ def sex_effects(results: Results) -> Iterator[Piece]:
             }
 
 
-def means(results: Results, by_group: dict[str, np.ndarray]) -> Iterator[Piece]:
+def means(results: MarkerFits, by_group: dict[str, np.ndarray]) -> Iterator[Piece]:
     """by_group: (markers, types) plain means."""
     ids, names = results.sites.ids.take(results.marker_rows), results.models.cell_types
     for group, values in by_group.items():
@@ -110,7 +110,7 @@ def means(results: Results, by_group: dict[str, np.ndarray]) -> Iterator[Piece]:
         yield {"group": group, "cpg_id": ids, **each}
 
 
-def _by_member(results: Results, model: int, rows: np.ndarray) -> Piece:
+def _by_member(results: MarkerFits, model: int, rows: np.ndarray) -> Piece:
     names = results.member_names(model)
     return {
         "model": results.models.names[model],

@@ -8,7 +8,7 @@ from hbiqtl.errors import InputError, examples
 from hbiqtl.inputs.sample_sheet import NO_GROUP, group_key
 from hbiqtl.models.markers.effects import Validation
 from hbiqtl.settings.markers import SelectModels
-from hbiqtl.stages.select_models.results import Results
+from hbiqtl.stages.select_models.results import MarkerFits
 from hbiqtl.stages.select_models.study import Group, SortedFiles
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def open_validation(settings: SelectModels, discovery: SortedFiles) -> SortedFil
 
 
 def validate(
-    results: Results, files: SortedFiles, threads: int
+    results: MarkerFits, files: SortedFiles, threads: int
 ) -> tuple[dict[tuple[str, int], Validation], dict[str, str]]:
     """Each panel's check, and for each group the validation group that it met.
 

@@ -24,7 +24,7 @@ WORKER_BYTES = 400 * 2**20
 
 
 @dataclass(frozen=True)
-class Task:
+class SegmentTask:
     settings: Simulate
     segment: Segment
     last_segments: Sequence[Segment]
@@ -61,7 +61,7 @@ def _write(settings: Simulate, folder: Path) -> None:
     segments = lay_out(settings.variants, settings.cpgs, settings.variants_per_mb, people)
     last_segments = list({segment.chrom: segment for segment in segments}.values())
     pieces = folder.absolute() / "pieces"
-    tasks = [Task(settings, s, last_segments, pieces / str(s.number)) for s in segments]
+    tasks = [SegmentTask(settings, s, last_segments, pieces / str(s.number)) for s in segments]
     # Pieces are joined as soon as their turn comes, so the disk holds little twice.
     finished, turn = set(), 0
     for number in run_tasks(_write_segment, tasks, settings, "Simulating", WORKER_BYTES):
@@ -78,7 +78,7 @@ def _write(settings: Simulate, folder: Path) -> None:
         tabix_index(str(path), preset="vcf")
 
 
-def _write_segment(task: Task) -> int:
+def _write_segment(task: SegmentTask) -> int:
     drawn = Drawn.of(task.settings, task.segment)
     extras = extra_parts(drawn) if task.settings.extras else ()
     task.folder.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hbiqtl.models.simulation import stream
 from hbiqtl.models.simulation.methylation import Samples
-from hbiqtl.models.simulation.people import People, Tissue, draw_proportions
+from hbiqtl.models.simulation.people import SimulatedPeople, Tissue, draw_proportions
 from hbiqtl.settings.simulate import Simulate
 from hbiqtl.stages.simulate.text import line, lines
 
@@ -20,11 +20,11 @@ SORTED_NOISE = 1.8
 @dataclass(frozen=True)
 class Cast:
     tissue: Tissue
-    cohort: People
+    cohort: SimulatedPeople
     bulk: Samples
-    donors: People
+    donors: SimulatedPeople
     """Of the sorted cells for `priors`; none of them is in the cohort."""
-    marker_donors: dict[str, People]
+    marker_donors: dict[str, SimulatedPeople]
 
     def sorted_samples(self) -> dict[str, Samples]:
         """The donors' samples by cell type, for the commonest types after the first."""
@@ -43,14 +43,14 @@ def cast_of(settings: Simulate) -> Cast:
     tissue = Tissue.of(settings.cell_types)
     proportions = draw_proportions(rng, tissue, settings.samples)
     measured = settings.covariates - (settings.covariates > 1)  # The second is sex.
-    cohort = People.draw(rng, "S", settings.samples, measured, settings.twins)
+    cohort = SimulatedPeople.draw(rng, "S", settings.samples, measured, settings.twins)
     return Cast(
         tissue,
         cohort,
         Samples(cohort.ids, np.arange(settings.samples), proportions),
-        People.draw(rng, "D", settings.sorted_donors),
+        SimulatedPeople.draw(rng, "D", settings.sorted_donors),
         {
-            name: People.draw(rng, name[0].upper(), count)
+            name: SimulatedPeople.draw(rng, name[0].upper(), count)
             for name, count in MARKER_DONORS.items()
             if settings.extras
         },
@@ -91,5 +91,5 @@ def sample_files(settings: Simulate) -> dict[str, bytes]:
     return files
 
 
-def _sexes(people: People) -> np.ndarray:
+def _sexes(people: SimulatedPeople) -> np.ndarray:
     return np.where(people.female, "F", "M")

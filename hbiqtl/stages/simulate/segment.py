@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hbiqtl.models.simulation import stream
-from hbiqtl.models.simulation.genome import Segment, Variants, draw_variants
-from hbiqtl.models.simulation.methylation import Cpgs, Samples, draw_cpgs, measure
-from hbiqtl.models.simulation.people import People
+from hbiqtl.models.simulation.genome import Segment, SimulatedVariants, draw_variants
+from hbiqtl.models.simulation.methylation import Samples, SimulatedCpgs, draw_cpgs, measure
+from hbiqtl.models.simulation.people import SimulatedPeople
 from hbiqtl.models.simulation.traits import draw_intervals
 from hbiqtl.settings.simulate import Simulate
 from hbiqtl.stages.simulate import text
@@ -32,10 +32,10 @@ class Drawn:
     settings: Simulate
     cast: Cast
     segment: Segment
-    variants: Variants
+    variants: SimulatedVariants
     haplotypes: np.ndarray
     enhancers: np.ndarray
-    cpgs: Cpgs
+    cpgs: SimulatedCpgs
 
     @classmethod
     def of(cls, settings: Simulate, segment: Segment) -> "Drawn":
@@ -54,7 +54,12 @@ class Drawn:
         return stream(self.settings.seed, purpose, self.segment.number)
 
     def matrix(
-        self, name: str, people: People, haplotypes: np.ndarray, samples: Samples, placed: bool
+        self,
+        name: str,
+        people: SimulatedPeople,
+        haplotypes: np.ndarray,
+        samples: Samples,
+        placed: bool,
     ) -> Part:
         """placed: the HBI layout, with positions, rather than a bare matrix."""
         ids = text.cpg_ids(self.segment)
@@ -69,7 +74,11 @@ class Drawn:
         return Part(name, text.line(*columns, *samples.ids), rows)
 
     def vcf(
-        self, name: str, segments: Sequence[Segment], people: People, haplotypes: np.ndarray
+        self,
+        name: str,
+        segments: Sequence[Segment],
+        people: SimulatedPeople,
+        haplotypes: np.ndarray,
     ) -> Part:
         imputed, missing = self.settings.imputed, self.settings.missing_genotypes
         records = text.vcf_records(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from hbiqtl.models.simulation.genome import DOUBTS, Segment, Variants, impute
+from hbiqtl.models.simulation.genome import DOUBTS, Segment, SimulatedVariants, impute
 
 DECIMALS = 5
 BATCH_FIELDS = 250_000
@@ -48,7 +48,7 @@ def vcf_header(segments: Sequence[Segment], samples: Sequence[str], imputed: boo
 def vcf_records(
     rng: np.random.Generator,
     segment: Segment,
-    variants: Variants,
+    variants: SimulatedVariants,
     haplotypes: np.ndarray,
     imputed: bool = False,
     missing: float = 0.0,
