@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs import arrow, text
@@ -54,7 +55,7 @@ _FIRST_ROWS = {
     "modkit": rf"{_BED9}({_NUMBER}){{9}}",
     "bedmethyl": rf"{_BED9}({_NUMBER}){{2}}(\t[A-Z]+\t[A-Z]+{_NUMBER})?",
 }
-"""Most callers write no header, so the first row stands for one."""
+"""Most callers write no header, so the first rows stand for one."""
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,9 @@ class CountsFile:
         for name, form in FORMATS.items():
             if form.named and _columns(form, self.table):
                 return name
-        row = "\t".join(self.table.head[0]) if self.table.head else ""
+        rows = ["\t".join(row) for row in self.table.head[:5]]
         for name, pattern in _FIRST_ROWS.items():
-            if re.fullmatch(pattern, row):
+            if any(re.fullmatch(pattern, row) for row in rows):
                 return self._which_coverage() if name == "bedgraph" else name
         raise self._is_not(f"a file of CpG counts in a known format ({', '.join(FORMATS)})")
 
@@ -122,7 +123,8 @@ class CountsFile:
 
     def read(self, threads: int) -> Iterator[Counts]:
         for piece in self.table.pieces([*self._text.values()], [*self._numbers.values()], threads):
-            self._require(piece, np.isfinite(piece.numbers).all(axis=1), "lacks a value")
+            named = pc.binary_length(piece.text[0]).to_numpy() > 0
+            self._require(piece, named & np.isfinite(piece.numbers).all(axis=1), "lacks a value")
             yield self._counts(piece)
 
     def _counts(self, piece: Piece) -> Counts:

@@ -94,9 +94,9 @@ class PriorTable:
     def _require_ref_first(self, ids: pa.Array) -> None:
         """PLINK can write an ID's alleles in alphabetical order, which does not tell REF."""
         parts = parse_ids(ids.unique())
-        ascending = pc.less(parts["first"], parts["second"]).true_count
-        descending = pc.greater(parts["first"], parts["second"]).true_count
-        if ascending >= MIN_IDS_TO_JUDGE and not descending:
+        first, second = parts["first"], parts["second"]
+        varied = len(second.unique()) > 2 and pc.less(first, second).true_count >= MIN_IDS_TO_JUDGE
+        if varied and not pc.greater(first, second).true_count:
             raise InputError(
                 f"{self.path}: the alleles in its IDs are in alphabetical order, so they do not "
                 "say which one the effects count. Add the columns REF and ALT."

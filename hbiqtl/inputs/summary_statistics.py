@@ -113,6 +113,8 @@ class Columns:
             del self.at["effect_allele"]
         absent = [role for role in roles if role not in self.at]
         alleles = {"effect_allele", "other_allele"}.intersection(absent)
+        if absent and not self.table.head:
+            raise InputError(f"{self.table.path}: has no rows.")
         if absent and (ids := self._ids_with("second" if alleles else "chrom")) is not None:
             self.at["full_id"], self._in_id = ids, absent
         elif "pos" in absent and "id" in self.at and not self.has_positions():

@@ -144,6 +144,7 @@ def test_an_odd_run_of_unstranded_bases_is_left_apart(tmp_path):
         ("chr1\t5\t900\t50\t5\t5\n", "spans more than a CpG"),
         ("chr1\t5\t+\t-1\t5\tCG\tCGA\n", "impossible position or count"),
         ("chr1\t5\t+\tNA\t5\tCG\tCGA\n", "lacks a value"),
+        ("chr,base,strand,coverage,freqC\n,5,+,4,25\n", "lacks a value"),
         ("chr1\t5\t+\t1\t1\tCG\tCGA\n", "no CpG has 5 reads"),
     ],
 )

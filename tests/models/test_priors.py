@@ -12,6 +12,7 @@ from hbiqtl.models.priors.correlation import (
 from hbiqtl.models.priors.likelihood import estimate_platform
 from hbiqtl.models.priors.regression import SortedType, donor_design
 from hbiqtl.models.scan.multiple_testing import bh_q_values
+from scripts.studies import shared_donors
 from tests.reference import priors as reference
 from tests.support import shared
 
@@ -159,6 +160,16 @@ def test_the_platform_factor_is_found_and_the_update_is_calibrated(factor):
     expected = reference.combined(first, spread, b_seq / platform.factor, variance)
     assert_allclose(beta[0], expected[0], rtol=1e-9)
     assert_allclose(covariance[0], expected[1], rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize("shared", [0, 100])
+def test_donors_who_are_in_the_bulk_too_leave_the_errors_valid(shared):
+    alone, independent, allowed = shared_donors.compare(100, 100, shared, 1500)
+    # An SD from 1,500 pairs is good to 0.02, and the worst of four is taken.
+    assert (independent[0] > 1.1) == bool(shared)
+    # The allowance is a bound, so where everyone is shared it errs on the wide side.
+    assert (0.85 if shared else 0.95) < allowed[0] < 1.06
+    assert allowed[1] < alone[1] / 2
 
 
 @pytest.mark.parametrize("spoil", [lambda b: b[::-1], lambda b: -b, lambda b: b * np.nan])

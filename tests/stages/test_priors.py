@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from cyvcf2 import VCF
 from numpy.testing import assert_allclose
@@ -19,6 +20,7 @@ from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import load
 from hbiqtl.settings.common import MovedInputs
+from hbiqtl.stages.call.evidence import Evidence
 from hbiqtl.store.folder import Folder
 from hbiqtl.store.run import RunFolder
 from scripts.studies import paper
@@ -373,6 +375,7 @@ def test_the_folder_is_private_and_shared_donors_are_counted(cohort, tmp_path):
     arguments = options(cohort, cohort / "genotypes.vcf.gz", CD4T=cohort / "methylation.tsv")
     run = fit(cohort, tmp_path, arguments)
     assert run.scan["priors"]["donors_in_bulk"] == 120
+    assert Evidence.of(pq.read_table(run.path / "evidence"), run).overlap == 1
     assert sorted(path.name for path in (tmp_path / "priors").iterdir()) == ["priors", "stages"]
     assert (tmp_path / "priors/priors").stat().st_mode & 0o077 == 0
     record = json.loads((tmp_path / "priors/stages/priors.json").read_text())

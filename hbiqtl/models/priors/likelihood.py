@@ -4,6 +4,10 @@
 
 The factor, between the two platforms, and each type's excess variance are estimated on the
 leads. A type, a pair or the whole source counts for nothing where it contradicts the bulk.
+
+Donors who are a share f of the bulk cohort tie the sorted cells' errors to that of the bulk's mean
+effect, by a correlation of at most r = sqrt(f). Two errors so tied vary less, in every direction,
+than independent ones with 1 + r times the variance, so they are combined as such.
 """
 
 from dataclasses import dataclass
@@ -30,13 +34,22 @@ class Platform:
     excess: np.ndarray
 
     def combine(
-        self, beta: np.ndarray, covariance: np.ndarray, b_seq: np.ndarray, se_seq: np.ndarray
+        self,
+        beta: np.ndarray,
+        covariance: np.ndarray,
+        b_seq: np.ndarray,
+        se_seq: np.ndarray,
+        overlap: float = 0.0,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Effects and covariances given both sources."""
+        """Effects and covariances given both sources. `overlap` is f above."""
         measured = self.used & np.isfinite(b_seq + se_seq + beta)
         pairs = np.flatnonzero(measured.any(axis=1))
         measured, v = measured[pairs], covariance[pairs]
-        sd = np.sqrt((se_seq[pairs] / self.factor) ** 2 + self.excess)
+        tie = np.sqrt(overlap)
+        if tie:
+            # The mean effect's variance is 1 / 1'V^-1 1, and its error is common to all types.
+            v = v + tie / np.linalg.pinv(v, hermitian=True).sum(axis=(1, 2), keepdims=True)
+        sd = np.sqrt((1 + tie) * (se_seq[pairs] / self.factor) ** 2 + self.excess)
         root = np.where(measured, 1 / sd, 0)
         surprise = np.where(measured, b_seq[pairs] / self.factor - beta[pairs], 0) * root
         scaled = v * root[:, None, :]
@@ -48,7 +61,7 @@ class Platform:
         beta, covariance = beta.copy(), covariance.copy()
         pairs, scaled = pairs[agrees], scaled[agrees]
         beta[pairs] += np.einsum("ijk,ik->ij", scaled, step[agrees])
-        covariance[pairs] -= scaled @ inverse[agrees] @ scaled.mT
+        covariance[pairs] = v[agrees] - scaled @ inverse[agrees] @ scaled.mT
         return beta, covariance
 
     def describe(self) -> dict[str, Any]:

@@ -24,6 +24,8 @@ class Evidence:
     s: np.ndarray
     sorted_cells: tuple[np.ndarray, np.ndarray] | None
     """Their effects and standard errors; NaN for a type without data."""
+    overlap: float = 0.0
+    """The share of the bulk cohort who are also their donors."""
 
     @classmethod
     def of(cls, table: pa.Table, run: RunFolder) -> "Evidence":
@@ -33,14 +35,15 @@ class Evidence:
         sd = matrix_of(table, ["dosage_sd"])
         b = matrix_of(table, per_type("ls_beta", types)) * sd
         v = covariances(table, len(types)) * sd[:, :, None] ** 2
-        sorted_cells = None
+        sorted_cells, overlap = None, 0.0
         if per_type("sorted_beta", types)[0] in table.column_names:
             sorted_cells = (
                 matrix_of(table, per_type("sorted_beta", types)) * sd,
                 matrix_of(table, per_type("sorted_se", types)) * sd,
             )
+            overlap = run.scan["priors"]["donors_in_bulk"] / len(run.scan["samples"])
         s = with_proportion_error(b, v, np.array(run.scan["mean_proportions"]))
-        return cls(estimable, sd, b, s, sorted_cells)
+        return cls(estimable, sd, b, s, sorted_cells, overlap)
 
     def platform(self) -> Platform | None:
         """How the sorted cells' effects relate to the bulk's, if there are any."""
@@ -51,7 +54,7 @@ class Evidence:
     def likelihood(self, platform: Platform | None) -> tuple[np.ndarray, np.ndarray]:
         if platform is None or self.sorted_cells is None:
             return self.b, self.s
-        return platform.combine(self.b, self.s, *self.sorted_cells)
+        return platform.combine(self.b, self.s, *self.sorted_cells, self.overlap)
 
 
 def covariances(table: pa.Table, n_types: int) -> np.ndarray:
