@@ -15,7 +15,7 @@ from scipy import stats
 from hbiqtl.dataset.cpgs import Cpgs
 from hbiqtl.models.scale import m_values
 from hbiqtl.models.scan.multiple_testing import bh_q_values
-from hbiqtl.priors import from_summary
+from hbiqtl.priors import from_summary, summary_lookup
 from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import load
@@ -259,7 +259,7 @@ def summary(cohort):
 @pytest.mark.parametrize("form", ["ids", "positions", "bh"])
 def test_a_summary_table_gives_the_weighted_effects(cohort, summary, tmp_path, monkeypatch, form):
     monkeypatch.setattr(from_summary, "BUCKET_ROWS", 200)
-    monkeypatch.setattr("hbiqtl.priors.summary_lookup.BLOCK_ROWS", 300)
+    monkeypatch.setattr(summary_lookup, "BLOCK_ROWS", 300)
     table = summary.copy()
     table.loc[::2, ["REF", "ALT"]] = summary.loc[::2, ["ALT", "REF"]].to_numpy()
     table.loc[::2, "beta_CD4T"] *= -1
