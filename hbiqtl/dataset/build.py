@@ -3,6 +3,7 @@
 import csv
 import functools
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,9 @@ def open_dataset(
     ]
 
     def build(folder: Path) -> None:
-        inspected = inspection or inspect_inputs(sources.current(settings, *names))
+        inspected = inspection or inspect_inputs(
+            replace(sources.current(settings, *names), priors=None)
+        )
         _build(folder, sources, settings, inspected, resources)
 
     return Dataset(sources.cache.entry("dataset", key, build), sources, settings)

@@ -12,9 +12,9 @@ from hbiqtl.errors import InputError
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store.atomic import PARTIAL_PREFIX, write_json
 from hbiqtl.store.chunks import ChunkedTables, chunk_path
-from hbiqtl.store.fingerprints import Fingerprint, digests
 from hbiqtl.store.folder import Folder, read_record
 from hbiqtl.store.migration import upgrade_scan
+from hbiqtl.store.origins import differences
 from hbiqtl.store.tables import read_parquet
 
 TABLES = ("pairs", "evidence", "variants", "cpg_stats", "qc/histograms", "qc/dropped_variants")
@@ -115,24 +115,10 @@ class RunFolder(Folder):
             if taken and self.stored_scan() is None:
                 raise InputError(f"{path}: exists, but is not from `fit`. Choose another --out.")
 
-    def require_compatible(self, settings: dict[str, Any], inputs: dict[str, Any]) -> None:
+    def require_compatible(self, settings: Scan, inputs: dict[str, Any]) -> None:
         """Refuse, by name, settings and inputs that differ from those of a scan already here."""
         stored = self.stored_scan()
-        if stored is None:
-            return
-        # A setting that is newer than the scan had its default.
-        defaults = {spec.name: spec.default for spec in Scan.specs()}
-        changes = [
-            f"--{name.replace('_', '-')} was {_shown(before)} and is now {_shown(now)}"
-            for name, now in settings.items()
-            if _shown(before := stored["result_settings"].get(name, defaults[name])) != _shown(now)
-        ]
-        before, now = digests(stored["inputs"]), digests(inputs)
-        for name in sorted(before.keys() | now.keys()):
-            if before.get(name) != now.get(name):
-                what = _input_change(stored["inputs"].get(name, []), inputs.get(name, []))
-                changes.append(f"--{name.replace('_', '-')} {what}")
-        if changes:
+        if stored is not None and (changes := differences(stored, settings, inputs)):
             raise self._other_scan("; ".join(changes))
 
     def start(self, scan: dict[str, Any], overwrite: bool, restart: bool) -> None:
@@ -149,7 +135,7 @@ class RunFolder(Folder):
         elif overwrite:
             self._clear()
         else:
-            self.require_compatible(scan["result_settings"], scan["inputs"])
+            self.require_compatible(Scan.from_json(scan["settings"]), scan["inputs"])
             raise self._other_scan(f"hbiqtl {stored['versions']['hbiqtl']} planned it otherwise")
         if scan != stored:
             write_json(self.path / "run.json", scan, private=True)
@@ -184,15 +170,3 @@ class RunFolder(Folder):
             for name in ("chunks", "qc", *TABLES):
                 for path in (self.path / name).glob(pattern):
                     path.unlink(missing_ok=True)
-
-
-def _input_change(before: list[Fingerprint], now: list[Fingerprint]) -> str:
-    if not before or not now:
-        return "was not given" if now else "is not given now"
-    known = {one["digest"] for one in before}
-    new = [one["path"] for one in now if one["digest"] not in known]
-    return f"({new[0]}) differs" if new else "lists fewer files, or in another order"
-
-
-def _shown(value: Any) -> str:
-    return "not given" if value in (None, (), [], {}) else str(value)

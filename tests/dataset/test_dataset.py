@@ -29,7 +29,9 @@ def original(tmp_path_factory):
 @pytest.fixture
 def study(original, tmp_path):
     """A copy whose record names its own inputs."""
-    folder = shutil.copytree(original, tmp_path / "study")
+    folder = shutil.copytree(
+        original, tmp_path / "study", ignore=shutil.ignore_patterns(".claim-*")
+    )
     hbiqtl("fit", *inputs(folder), "--out", folder / "run", "--jobs", 1)
     return folder
 

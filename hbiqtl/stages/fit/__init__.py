@@ -42,7 +42,7 @@ def run(settings: Fit) -> Result:
     folder.require_room()
     inspection, sources = inspect_study(settings)
     if not settings.overwrite:
-        folder.require_compatible(inspection.settings.result_settings(), sources.inputs)
+        folder.require_compatible(inspection.settings, sources.inputs)
         stored = folder.stored_scan()
         if stored and stored["versions"]["hbiqtl"] != __version__ and folder.record("fit"):
             require_complete(folder)
@@ -77,7 +77,7 @@ def require_same_scan(settings: Fit) -> None:
     folder = RunFolder(settings.out)
     if folder.stored_scan() is not None:
         inspection, sources = inspect_study(settings)
-        folder.require_compatible(inspection.settings.result_settings(), sources.inputs)
+        folder.require_compatible(inspection.settings, sources.inputs)
 
 
 def is_done(settings: Fit) -> bool:
