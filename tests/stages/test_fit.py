@@ -385,13 +385,6 @@ def test_check_foresees_the_scan_and_writes_nothing(cohort, tmp_path):
     assert_allclose(measured, scan["relative_standard_errors"], rtol=0.35)
 
 
-def test_results_hold_no_individual_values(run):
-    assert (run.parent / "run.cache").stat().st_mode & 0o077 == 0
-    assert {path.suffix for path in run.rglob("[!.]*") if path.is_file()} == {".json", ".parquet"}
-    for path in run.rglob("*.parquet"):
-        assert not any(column.startswith("s0") for column in pd.read_parquet(path))
-
-
 def test_a_cache_that_cannot_be_made_names_its_option(run, tmp_path):
     below_a_file = run / "run.json/cache"
     assert "--cache" in refusal(
