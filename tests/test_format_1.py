@@ -1,5 +1,6 @@
 """Folders that version 0.1.0 wrote."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from hbiqtl.settings.scan import Scan
+from hbiqtl.store.migration import upgrade_scan
 from hbiqtl.store.tables import read_parquet
 from tests.cohorts import inputs, table
 from tests.support import hbiqtl
@@ -33,6 +36,12 @@ def test_every_table_opens_whole_and_is_exported(old, tmp_path):
         out = tmp_path / f"{number}.tsv"
         hbiqtl("export", path.parent, "--format=tsv", "--table", path.stem, "--out", out)
         assert len(pd.read_csv(out, sep="\t")) == len(pd.read_parquet(path))
+
+
+def test_inputs_are_read_as_they_were(old):
+    scan = json.loads((old / "run/run.json").read_text()) | {"scale": "m"}
+    settings = Scan.from_json(upgrade_scan(scan)["settings"])
+    assert (settings.scale, settings.quantitative) == ("m", ("*",))
 
 
 def test_new_columns_are_worked_out(old):

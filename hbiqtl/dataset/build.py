@@ -104,6 +104,7 @@ def _build(
     built_from = [surveyed, *found, sources.cache.place("index", sources.digests("genotypes"))]
     record = _describe(inspection) | {
         "scale": scale,
+        "repeated_rows": methylation.value_range.cpgs - len(methylation.index),
         "contigs": genotypes.reader.contigs,
         "dosage_field": genotypes.reader.field,
         "related_pairs": len(relatives.pairs),

@@ -44,6 +44,7 @@ def inspect_inputs(settings: Scan) -> Inspection:
     cohort = read_cohort(
         settings, genotype_files.samples, matrix.samples, settings.genotypes[0], matrix.path
     )
+    cohort = dataclasses.replace(cohort, notes=matrix.notes + cohort.notes)
     _require_usable_types(settings, cohort)
     design = make_design(cohort.proportions)
     names = cohort.covariate_names + [

@@ -11,7 +11,7 @@ import numpy as np
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import is_missing, is_number, not_a_number, parse_number
 from hbiqtl.inputs.sample_ids import SampleNames
-from hbiqtl.inputs.samples import SampleTable
+from hbiqtl.inputs.samples import SampleTable, require_one_spelling
 from hbiqtl.inputs.tables import Table, read_table, stream_table
 from hbiqtl.settings.common import CovariateKinds
 
@@ -25,6 +25,8 @@ _QUANTITY_WORD = re.compile(
     r"age|bmi|n|counts?|total|size|score|dose|parity|children|kids|siblings|visits|drinks"
     r"|cigarettes|(pack)?years?|months|weeks|days|hours"
 )
+_GROUPED = re.compile(r"-?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
+"""A number with thousands separators."""
 _MIN_BARCODE = 10**6
 _MISSING_CODES = (-9, -99, -999, -9999)
 
@@ -161,7 +163,7 @@ def _require_no_missing_code(table: Table, name: str, values: np.ndarray) -> Non
 
 def _require_no_stray_word(table: Table, index: int, values: list[float | None]) -> None:
     cells = [row[index] for row in table.rows]
-    numbers = [cell for cell in cells if is_number(cell)]
+    numbers = [cell for cell in cells if is_number(cell) or _GROUPED.fullmatch(cell)]
     words = set(cells).difference(numbers)
     if 2 * len(numbers) >= len(cells) or len(set(numbers)) > len(words):
         row = values.index(None)
@@ -180,13 +182,5 @@ def _levels(table: Table, name: str, cells: list[str]) -> list[str]:
             f"{len(cells):,} samples ({examples(levels, 2)}), too many to adjust for. Remove it, "
             "or merge its levels. Write a quantity as plain numbers."
         )
-    spellings: dict[str, str] = {}
-    for level in levels:
-        if (
-            other := spellings.setdefault(" ".join(level.casefold().strip(".").split()), level)
-        ) != level:
-            raise InputError(
-                f"{table.path}: {shown(name)} has both {shown(other)} and {shown(level)}. Spell "
-                "them alike if they are the same, and more differently if not."
-            )
+    require_one_spelling(table.path, shown(name), levels)
     return levels

@@ -206,7 +206,8 @@ def distinct_rows(path: Path, ids: pa.Array | pa.ChunkedArray, checksums: np.nda
             "different values or positions. Keep one, or give each row its own ID."
         )
     if len(repeats):
-        logger.info("%s: %d exact repeats of a row were left out.", path, len(repeats))
+        named = examples(ids.take(repeats).to_pylist())
+        logger.info("%s: %d exact repeats of a row were left out: %s.", path, len(repeats), named)
     keep[order[repeats]] = False
     return keep
 

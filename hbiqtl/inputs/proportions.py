@@ -73,6 +73,8 @@ def cell_proportions(table: Table, merge: Mapping[str, str], drop: Sequence[str]
     if len(groups) < 2:
         raise InputError(f"{path}: two cell types are needed; there is {examples(list(groups))}.")
     values = np.column_stack([table.numbers_at(columns[name]) for name in names])
+    if empty := [name for name, own in zip(names, values.T, strict=True) if np.isnan(own).all()]:
+        raise InputError(f"{path}: has no values under {examples(empty)}. Fill in or remove them.")
     dropped = [name for name in names if not any(name in group for group in groups.values())]
     shares = _shares(values[:200], [names.index(name) for name in dropped])
     if surplus := [name for i, name in enumerate(names) if i not in shares and name not in dropped]:

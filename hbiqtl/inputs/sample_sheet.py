@@ -1,14 +1,14 @@
 """The sheet that says which cell type, donor and group each sorted sample is."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import first_repeat, is_missing
 from hbiqtl.inputs.sample_ids import array_ids, require_no_lookalike, respelled
-from hbiqtl.inputs.samples import distinct
+from hbiqtl.inputs.samples import distinct, require_one_spelling
 from hbiqtl.inputs.tables import Table, read_table
 
 log = logging.getLogger(__name__)
@@ -77,11 +77,11 @@ def read_sample_sheet(
     kept = Table(path, table.columns, [table.rows[i] for i in rows])
     names, types = [names[i] for i in rows], [types[i] for i in rows]
     _require_filled(path, names, types, "cell type", "Fill it in, or remove those rows.")
-    _require_one_spelling(path, types)
+    require_one_spelling(path, "the column of cell types", types)
     column = _group_column(kept, group, needs_group)
     groups = [NO_GROUP] * len(names) if column is None else kept.text(column)
     _require_filled(path, names, groups, column, "Fill it in, or pool all with --group none.")
-    spelling = _spellings(groups, group_key)
+    spelling = {group_key(label): label for label in sorted(set(groups), reverse=True)}
     columns = (names, types, _donors(kept, names), [spelling[group_key(g)] for g in groups])
     samples = [SortedSample(*row) for row in zip(*columns, strict=True)]
     if column is not None and column.lower() in _SEX:
@@ -142,17 +142,3 @@ def _require_filled(
 ) -> None:
     if lacking := [name for name, cell in zip(names, cells, strict=True) if is_missing(cell)]:
         raise InputError(f"{path}: gives no {what} for {examples(lacking)}. {cure}")
-
-
-def _spellings(labels: list[str], key: Callable[[str], str]) -> dict[str, str]:
-    return {key(label): label for label in sorted(set(labels), reverse=True)}
-
-
-def _require_one_spelling(path: Path, types: list[str]) -> None:
-    spelling = _spellings(types, str.casefold)
-    for label in types:
-        if label != spelling[label.casefold()]:
-            raise InputError(
-                f"{path}: has both {shown(spelling[label.casefold()])} and {shown(label)} as cell "
-                "types. Spell each type one way."
-            )

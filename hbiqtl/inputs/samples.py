@@ -1,6 +1,7 @@
 """Finding samples in a table, whichever way it lies and whichever IDs it uses."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,6 +83,17 @@ def by_sample(table: Table, names: SampleNames, likelier: Side | None) -> Sample
 
 def distinct(rows: list[list[str]]) -> list[list[str]]:
     return list(map(list, dict.fromkeys(map(tuple, rows))))
+
+
+def require_one_spelling(path: Path, what: str, labels: Collection[str]) -> None:
+    spellings: dict[str, str] = {}
+    for label in sorted(set(labels)):
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().strip(".").split())
+        if (other := spellings.setdefault(plain, label)) != label:
+            raise InputError(
+                f"{path}: {what} has both {shown(other)} and {shown(label)}. Spell them alike if "
+                "they are the same, and more differently if not."
+            )
 
 
 def _require_aligned_header(table: Table) -> None:

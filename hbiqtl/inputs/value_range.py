@@ -104,7 +104,7 @@ class ValueRange:
     def _against_m(self) -> str | None:
         if not self.beyond_overshoot:
             return "they lie too often outside [0, 1] for beta values, and too near for M-values"
-        if self.at_least_value > max(0.9 * self.beyond_overshoot, 1):
+        if self.least % 1 == 0 and self.at_least_value > max(0.9 * self.beyond_overshoot, 1):
             return f"{self.least:g} looks like a code for missing beta values"
         if self.cpgs < MIN_CPGS:
             return None

@@ -82,13 +82,14 @@ class FinishedRun:
     @functools.cached_property
     def dataset(self) -> Dataset:
         dataset, folder = open_dataset(self.sources, self.settings, self.resources), self.folder
-        if (dataset.samples, len(dataset.planned)) != (
-            folder.scan["samples"],
-            folder.chunks[-1].stop,
-        ):
+        alike = all(
+            dataset.record[n] == folder.scan[n] for n in ("samples", "cell_types", "covariates")
+        )
+        if not alike or len(dataset.planned) != folder.chunks[-1].stop:
             raise InputError(
-                f"{self.path}: hbiqtl {folder.scan['versions']['hbiqtl']} took other samples or "
-                "CpGs from these inputs than this version does. Run `fit` again with --overwrite."
+                f"{self.path}: hbiqtl {folder.scan['versions']['hbiqtl']} took other samples, "
+                "cell types, covariates or CpGs from these inputs than this version does. Run "
+                "`fit` again with --overwrite."
             )
         return dataset
 

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-FORMAT_1_SETTINGS: dict[str, Any] = {}
+FORMAT_1_SETTINGS: dict[str, Any] = {"quantitative": ["*"]}
 """Settings of `fit` that format 1 lacks, at the values that read its inputs as it did."""
 
 
@@ -18,7 +18,8 @@ def upgrade_scan(scan: dict[str, Any]) -> dict[str, Any]:
         one for one in scan["inputs"]["genotypes"] if not one["path"].endswith((".tbi", ".csi"))
     ]
     return scan | {
-        "settings": FORMAT_1_SETTINGS | scan["settings"],
+        # --scale auto had another rule, so its outcome stands in for it.
+        "settings": FORMAT_1_SETTINGS | scan["settings"] | {"scale": scan["scale"]},
         "inputs": scan["inputs"] | {"genotypes": genotypes},
     }
 

@@ -398,6 +398,8 @@ U, V, W = [0, 1, 2, 0, 1, 2], [2, 1, 0, 0.5, 0, 0], [0.1, 0.2, 0.3, 0.4, 0.5, 10
         ({"proportions": changed(shares(), 4, 1, "0.6")}, "do not sum to 0.9-1.1.* for 'A'\\."),
         ({"proportions": changed(shares(), 4, 1, "-0.02")}, "negative.* for 'A'\\."),
         ({"proportions": changed(shares(), 4, 1, "NA")}, "missing for 'A'\\."),
+        ({"proportions": shares(SHARES * [1, 1, np.nan])}, "no values under 'NK'"),
+        ({"covariates": table(["cells"], [["1,485.3", "2,620.4"] * 3])}, "no thousands separators"),
         ({"drop": ("Gran",)}, "--drop-types names 'Gran'.*'CD4T', 'Mono', 'NK'"),
         ({"drop": ("NK", "Mono")}, "two cell types are needed"),
         ({"merge": {"NK": "CD4T+Mono"}}, "'NK' is already a cell type"),

@@ -122,6 +122,7 @@ def test_annotation_columns_are_not_samples(file):
     header = ["ID_REF", "Symbol", "S1", "Detection Pval", "S2", "Detection Pval"]
     matrix = open_matrix(file(joined([header, ["cg1", "TP53", "0.5", "0", "0.25", "0.01"]])))
     assert matrix.samples == ["S1", "S2"]
+    assert matrix.notes == [f"{matrix.path}: 3 columns are not samples' values."]
     assert whole(matrix)[3].tolist() == [[0.5, 0.25]]
 
 

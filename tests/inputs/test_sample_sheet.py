@@ -28,3 +28,10 @@ def test_no_sample_is_lost_to_a_spelling(tmp_path):
     path = saved(tmp_path / "sheet", "sample\tcell_type\n9\tB\n10\tNK\n")
     with pytest.raises(InputError, match="'9' where another file has '09'"):
         read_sample_sheet(path, {"09", "10"}, None, ())
+
+
+@pytest.mark.parametrize("label", ["nk", "NK.", "\uff2e\uff2b"])
+def test_a_cell_type_has_one_spelling(tmp_path, label):
+    path = saved(tmp_path / "sheet", f"sample\tcell_type\na\tNK\nb\t{label}\n")
+    with pytest.raises(InputError, match="has both 'NK' and"):
+        read_sample_sheet(path, {"a", "b"}, None, ())

@@ -231,6 +231,7 @@ def test_an_exactly_repeated_cpg_counts_once(cohort, run, tmp_path):
     path.write_text("".join([lines[0], lines[3], *lines[1:]]))
     hbiqtl("fit", *options, "--out", tmp_path / "run")
     assert_frame_equal(table(run, "pairs"), table(tmp_path / "run", "pairs"))
+    assert record(tmp_path / "run")["repeated_rows"] == 1
 
 
 def test_redundant_covariates_are_dropped_by_name(cohort, run, tmp_path):

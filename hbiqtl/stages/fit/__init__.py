@@ -32,7 +32,7 @@ from hbiqtl.store.tables import table_of, write_parquet
 # Left out of run.json, so that every shard would write the same record and only the first does.
 PER_JOB = ("shard", "overwrite", "jobs", "memory", "scheduler")
 FROM_DATASET = (
-    *("samples", "cell_types", "scale", "dosage_field", "related_pairs"),
+    *("samples", "cell_types", "scale", "repeated_rows", "dosage_field", "related_pairs"),
     *("covariates", "covariates_dropped", "local_covariates"),
 )
 
