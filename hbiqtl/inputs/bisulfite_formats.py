@@ -28,7 +28,7 @@ class Format(NamedTuple):
     """What each holds, in order; or with `named`, which name holds what."""
     first_base: int = 1
     named: bool = False
-    spans: Sequence[int] = ()
+    spans: Sequence[int] = (0,)
     """The values that end - start may take."""
 
 
@@ -36,7 +36,7 @@ _COVERAGE = "chrom start end percent methylated unmethylated"
 _REPORT = "chrom start strand methylated unmethylated context"
 _METHYLKIT = "chrom=chr start=base|start strand=strand total=coverage"
 FORMATS = {
-    "bismark-coverage": Format(_COVERAGE, spans=[0]),
+    "bismark-coverage": Format(_COVERAGE),
     "bismark-merged": Format(_COVERAGE, spans=[1]),
     "bedgraph": Format(_COVERAGE, first_base=0, spans=[1, 2]),
     "cytosine-report": Format(_REPORT),
@@ -159,10 +159,11 @@ class CountsFile:
         """Each row's position, and whether that may be the CpG's second cytosine."""
         first_base = self._format.first_base
         pos = own["start"] + 1 - first_base
-        if strand is None:
+        if "end" in own:
             span = own["end"] - own["start"]
             self._require(piece, span <= 2, "spans more than a CpG")
             self._require(piece, np.isin(span, self._format.spans), f"is not {self._name}")
+        if strand is None:
             return pos, span + first_base < 2
         self._require(piece, _where(strand, _STRANDS.__contains__), "has no valid strand")
         reverse = _where(strand, _REVERSE.__contains__)
@@ -187,6 +188,8 @@ def _columns(form: Format, table: TableStream) -> dict[str, int]:
             return {}
         at[role] = column
     at.pop("-", None)
+    if form.named and (end := table.find("end")) is not None:
+        at["end"] = end
     return at
 
 

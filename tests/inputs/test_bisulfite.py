@@ -144,6 +144,8 @@ def test_an_odd_run_of_unstranded_bases_is_left_apart(tmp_path):
         ("chr1\t5\t900\t50\t5\t5\n", "spans more than a CpG"),
         ("chr1\t5\t+\t-1\t5\tCG\tCGA\n", "impossible position or count"),
         ("chr1\t5\t+\tNA\t5\tCG\tCGA\n", "lacks a value"),
+        ("chr,start,end,strand,coverage,numCs\n1,1,1000,*,9,3\n", "spans more than a CpG"),
+        ("chr,start,end,strand,coverage,freqC\n1,4,5,+,4,25\n", "is not methylkit"),
         ("chr,base,strand,coverage,freqC\n,5,+,4,25\n", "lacks a value"),
         ("chr1\t5\t+\t1\t1\tCG\tCGA\n", "no CpG has 5 reads"),
     ],
