@@ -39,7 +39,10 @@ def _path(text: str, base: Path) -> Path:
     path = base / os.path.expanduser(text)  # noqa: PTH111
     # configs/../data is data, unless configs is a link.
     short = Path(os.path.normpath(path))
-    return short if os.path.realpath(short) == os.path.realpath(path) else path
+    try:
+        return short if os.path.realpath(short) == os.path.realpath(path) else path
+    except UnicodeEncodeError:
+        raise InputError(f"{text!a}: this locale cannot spell it. Set LC_ALL=C.UTF-8.") from None
 
 
 def _item(spec: Spec, item: Any, base: Path) -> Any:

@@ -14,7 +14,8 @@ from hbiqtl.priors import from_donors, from_summary
 from hbiqtl.priors.folder import DATA, PriorsData, is_intact
 from hbiqtl.result import Result, text_table
 from hbiqtl.settings.priors import Priors
-from hbiqtl.store.folder import Folder
+from hbiqtl.store.folder import Folder, OlderResultKept
+from hbiqtl.store.origins import is_of_this_version
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +23,14 @@ log = logging.getLogger(__name__)
 def run(settings: Priors) -> Result:
     folder = Folder(settings.out)
     folder.require_folder()
-    if not settings.overwrite and folder.is_current("priors", settings) and is_intact(folder):
-        log.info("%s is up to date", settings.out)
-    else:
+    is_there = folder.is_current("priors", settings, any_version=True) and is_intact(folder)
+    if settings.overwrite or not is_there:
         _build(settings, folder)
+    elif not is_of_this_version(folder.require("priors")):
+        # A scan may have come from them, in a folder that is not known here.
+        raise OlderResultKept(settings.out, folder.require("priors"))
+    else:
+        log.info("%s is up to date", settings.out)
     notes = folder.require("priors")["notes"]
     return Result(_summary(settings, notes), settings.out, notes)
 

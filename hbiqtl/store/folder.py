@@ -75,8 +75,12 @@ def _extension(
 class OlderResultKept(Exception):
     """Ends a command well: what it would compute is there, from another version of hbiqtl."""
 
-    def __init__(self, result: Result) -> None:
-        self.result = result
+    def __init__(self, path: Path, record: dict[str, Any], cost: str = "") -> None:
+        summary = (
+            f"Kept {path} as hbiqtl {record['versions']['hbiqtl']} left it, with the same settings "
+            f"and inputs. --overwrite computes it anew{cost}."
+        )
+        self.result = Result(summary, path, record.get("notes", {}))
 
 
 @dataclass
@@ -145,6 +149,11 @@ class Folder:
         found = {other for other in self.sources() if stage in self._claim(other)["after"]}
         return sorted(found.union(*map(self.dependents, found)))
 
+    def cost_of_replacing(self, stage: str) -> str:
+        """Words to follow "--overwrite" in a message; none if no later result would go."""
+        later = ", ".join(f"`{name}`" for name in self.dependents(stage))
+        return f", which deletes the results of {later} too" if later else ""
+
     def is_current(self, stage: str, settings: Settings, any_version: bool = False) -> bool:
         """Whether the stage's files are here, from these settings and unchanged inputs."""
         record = self.record(stage)
@@ -165,23 +174,16 @@ class Folder:
         record = self.record(stage)
         if record is None or stage == VIEW or getattr(settings, "overwrite", False):
             return
-        later = ", ".join(f"`{name}`" for name in self.dependents(stage))
-        also = f", which deletes the results of {later} too" if later else ""
-        changes = differences(record, settings, inputs)
+        changes, cost = differences(record, settings, inputs), self.cost_of_replacing(stage)
         if not changes and record.get("extends"):
             changes = ["they include rows from earlier commands"]
         if changes:
             raise InputError(
                 f"{self.path} holds other results of `{stage}`: {'; '.join(changes)}. Use "
-                f"another folder, or replace them with --overwrite{also}."
+                f"another folder, or replace them with --overwrite{cost}."
             )
-        if later and not is_of_this_version(record):
-            summary = (
-                f"Kept the results of `{stage}` in {self.path}, which hbiqtl "
-                f"{record['versions']['hbiqtl']} computed with the same settings. --overwrite "
-                f"computes them anew{also}."
-            )
-            raise OlderResultKept(Result(summary, self.path, record["notes"]))
+        if cost and not is_of_this_version(record):
+            raise OlderResultKept(self.path, record, cost)
 
     @contextmanager
     def stage(

@@ -9,7 +9,7 @@ from typing import Any
 from hbiqtl.errors import InputError
 from hbiqtl.store.atomic import require_absent, write_json
 from hbiqtl.store.fingerprints import fingerprint
-from hbiqtl.store.folder import Folder, provenance, read_record
+from hbiqtl.store.folder import Folder, OlderResultKept, provenance, read_record
 from hbiqtl.store.origins import differences, is_of_this_version, origin_of
 from hbiqtl.store.run import TABLES, RunFolder
 
@@ -42,6 +42,9 @@ class OutputFile:
                     f"{self.path} holds another result: {'; '.join(changes)}. Choose another "
                     "--out, or replace it with --overwrite."
                 )
+            # A scan may have come from it, in a folder that is not known here.
+            if is_ours and self._folder is None and not is_of_this_version(self._record):
+                raise OlderResultKept(self.path, self._record)
             if not changes and (is_ours or not self.path.exists()):
                 settings = dataclasses.replace(settings, overwrite=True)
         origin = origin_of(self.settings, self._sources, known=self._record.get("inputs"))

@@ -152,7 +152,7 @@ class RunFolder(Folder):
     def _other_scan(self, reason: str) -> InputError:
         return InputError(
             f"{self.path} holds another scan: {reason}. Choose another --out, or replace that "
-            "scan with --overwrite."
+            f"scan with --overwrite{self.cost_of_replacing('fit')}."
         )
 
     def _clear(self) -> None:

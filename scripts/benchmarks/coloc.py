@@ -52,7 +52,10 @@ def coloc(folder: Path) -> Iterator[tuple[str, Timing]]:
         timing,
     )
     yield "coloc, a further trait", hbiqtl("coloc", *run, f"--gwas=two={gwas}")
-    yield "the same, by ID", hbiqtl("coloc", *run, f"--gwas=two={gwas}", "--match=id")
+    yield (
+        "the same, by ID",
+        hbiqtl("coloc", *run, f"--gwas=two={gwas}", "--match=id", "--overwrite"),
+    )
     read = f"import pandas; pandas.read_csv({str(gwas)!r}, sep='\\t')"
     yield "reading that GWAS with pandas", measure([HBIQTL[0], "-c", read])
 

@@ -74,10 +74,18 @@ def main() -> None:
         folder = options.work / f"{case}-{cases[case][1]}"
         files = ["--methylation", folder / "beta.tsv", "--samples", folder / "samples.tsv"]
         files += ["--lineage", folder / "lineage.nwk", "--out", folder / "markers"]
-        return [*HBIQTL, "select-models", *files, "--jobs", 2, *extra]
+        return [*HBIQTL, "select-models", *files, "--jobs", 2, "--overwrite", *extra]
 
     whole, size = options.work / f"complete-{options.cpgs}", f"{options.cpgs:,} CpGs"
-    project = [*HBIQTL, "proportions", "--methylation", whole / "beta.tsv", "--jobs", 2]
+    project = [
+        *HBIQTL,
+        "proportions",
+        "--methylation",
+        whole / "beta.tsv",
+        "--jobs",
+        2,
+        "--overwrite",
+    ]
     project += ["--reference", whole / "markers" / "reference.tsv", "--out", whole / "cells.tsv"]
     commands = {
         "`select-models`, 2,000 CpGs x 66 samples": select("small"),

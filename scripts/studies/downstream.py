@@ -15,13 +15,11 @@ import cyvcf2
 import numpy as np
 import pandas as pd
 
+import hbiqtl
 from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.manifest import read_manifest
 from hbiqtl.models.downstream.clump import unit_dosages
 from hbiqtl.models.scale import beta_values
-from hbiqtl.settings.downstream import Coloc, Enrich
-from hbiqtl.settings.scan import Call, Fit
-from hbiqtl.stages import call, coloc, enrich, fit
 
 TYPES = {"Neu": 0.55, "CD4T": 0.15, "CD8T": 0.09, "Mono": 0.08, "B": 0.07, "NK": 0.06}
 PATTERNS = [list(TYPES), ["Neu"], ["Neu", "Mono"], ["CD4T", "CD8T"], ["CD4T", "CD8T", "B", "NK"]]
@@ -64,8 +62,8 @@ class Cohort:
         run = self.work / "run"
         shutil.rmtree(self.work / "run.cache", ignore_errors=True)
         inputs = {"methylation": self.work / "beta.parquet", "proportions": self.work / "cells.csv"}
-        fit.run(Fit(genotypes=(self.path,), **inputs, out=run, overwrite=True, jobs=1))
-        call.run(Call(run=run, jobs=1))
+        hbiqtl.fit(genotypes=(self.path,), **inputs, out=run, overwrite=True, jobs=1)
+        hbiqtl.call(run=run, jobs=1)
         return run
 
 
@@ -96,7 +94,7 @@ def plant_traits(cohort: Cohort, n_traits: int) -> tuple[Path, dict[str, Path], 
 
 def coloc_rates(run: Path, files: dict[str, Path], truth: pd.DataFrame, **options: object) -> dict:
     """The shares of CpGs and of clumps that colocalize, by whether the variant is shared."""
-    coloc.run(Coloc(run=run, gwas=files, jobs=1, **options))
+    hbiqtl.coloc(run=run, gwas=files, jobs=1, overwrite=True, **options)
     rows = pd.read_parquet(run / "coloc.parquet").merge(truth, on=["trait", "cpg_id"])
     by_cpg = rows.groupby(["shared", "cpg_id"]).colocalized.any().groupby("shared")
     bulk = rows.cell_type == "bulk"
@@ -141,7 +139,7 @@ def enrichment_nulls(
                 cpg = np.abs(cpg_pos - cohort.pos[variant] - random.laplace(0, 20_000)).argmin()
             causal[cpg : cpg + random.geometric(0.6)] = variant  # neighbours share a meQTL
         run = cohort.scan(cpg_pos, causal)
-        enrich.run(Enrich(run=run, **options))
+        hbiqtl.enrich(run=run, overwrite=True, **options)
         for kind, published in (("annotation", "p_fisher"), ("gene_set", "p_hypergeometric")):
             table = pd.read_parquet(run / f"enrichment_{kind}s.parquet").dropna(subset="p_value")
             found = {"name": table[kind], "default": table.p_value, "published": table[published]}

@@ -141,7 +141,10 @@ def test_a_newer_hbiqtl_keeps_what_later_results_came_from(run, monkeypatch):
     for module in ("folder", "origins"):
         monkeypatch.setattr(f"hbiqtl.store.{module}.__version__", "99")
     kept = hbiqtl.call(run)
-    assert "--overwrite computes them anew" in kept.summary and kept.notes["cpgs_significant"]
+    assert (
+        "--overwrite computes it anew, which deletes" in kept.summary
+        and kept.notes["cpgs_significant"]
+    )
     assert Folder(run).identities() == before
     hbiqtl.clump(run, jobs=1)
     assert Folder(run).require("clump")["versions"]["hbiqtl"] == "99"

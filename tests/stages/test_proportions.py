@@ -83,6 +83,17 @@ def test_no_input_or_other_file_is_overwritten(tmp_path):
         (tmp_path / name).write_text(counted := "sample\tB\ns2\t0.5\n")
         assert f"{name}: exists" in refusal(*arguments(tmp_path))
         assert (tmp_path / name).read_text() == counted
+        (tmp_path / name).unlink()
+
+
+def test_estimates_are_private_and_change_only_with_overwrite(tmp_path, monkeypatch):
+    assert hbiqtl(*arguments(tmp_path)) == hbiqtl(*arguments(tmp_path))
+    assert [path.stat().st_mode & 0o077 for path in tmp_path.glob("cells.*")] == [0, 0]
+    monkeypatch.setattr("hbiqtl.store.origins.__version__", "99")
+    assert hbiqtl(*arguments(tmp_path)).startswith("Kept")
+    fewer = arguments(tmp_path, bulk=BULK.iloc[:, :2])
+    assert "bulk.tsv) differs" in refusal(*fewer)
+    assert "2 of 2 samples" in hbiqtl(*fewer, "--overwrite")
 
 
 def test_a_published_panel_agrees_with_published_estimates(tmp_path):

@@ -154,6 +154,8 @@ def test_default_page_is_self_contained_and_private(study):
 
 def test_individuals_on_request(copy):
     hbiqtl("report", copy, "--individuals", "--signals", 1)
+    hbiqtl("plot", copy, "--figure", "genotype", "--out", copy / "g.svg")
+    assert [(copy / name).stat().st_mode & 0o077 for name in ("report.html", "g.svg")] == [0, 0]
     page = Page(copy)
     assert "S011 (best fits the genotypes of S012)" in page.text
     assert "Samples dropped (no proportions): S007." in page.text
@@ -177,7 +179,7 @@ def test_published_calls(copy):
 def test_report_goes_with_its_sources_and_notices_later_ones(copy, study):
     config = copy.parent / "study.toml"
     config.write_text('run = "run"\n[report]\nsignals = 0\n')
-    hbiqtl("call", copy, "--fdr", 0.01)
+    hbiqtl("call", copy, "--fdr", 0.01, "--overwrite")
     assert not (copy / "report.html").exists()
     hbiqtl("run", config)
     text = Page(copy).text

@@ -144,6 +144,8 @@ def test_order_spelling_separate_files_and_m_values_change_nothing(full, tmp_pat
     matrices = [values.filter(regex="^F"), np.log2(males / (1 - males))]
     hbiqtl(*arguments(tmp_path, "--drop-types", "WholeBlood", values=matrices, sheet=sheet))
     assert notes(tmp_path)["scales"] == ["beta", "m"]
+    # The record names the sample that was dropped.
+    assert (tmp_path / "out/stages/select-models.json").stat().st_mode & 0o077 == 0
     assert notes(tmp_path)["groups"]["F"]["cpgs"] == {"tested": 300, "missing_cell_type": 300}
     assert notes(tmp_path)["groups"]["M"]["cpgs"] == {"tested": 300, "constant": 300}
     key = ["group", "model", "cpg_id", "cell_type"]
@@ -168,7 +170,7 @@ def test_an_array_sheet_finds_samples_by_chip_and_place(full, tmp_path, chip, pl
     (tmp_path / "sheet.tsv").write_text(
         "[Header],,\nDate,1-Feb-11,\n,,\n[Data],,\n" + sheet.to_csv(index=False)
     )
-    hbiqtl(*command)
+    hbiqtl(*command, "--overwrite")
     assert_frame_equal(markers(tmp_path), markers(full))
 
 
@@ -231,7 +233,7 @@ def test_common_variants_on_a_cpg_are_counted_and_can_leave_the_reference(tmp_pa
     assert panel.share_with_variant_others == pytest.approx(1 / 150, rel=0.05)
     assert "and 0.7% of other CpGs" in printed
     elsewhere = arguments(tmp_path, "--variants", vcf, values=values.assign(chr="chr3"))
-    assert "no variant on the CpGs' chromosomes" in refusal(*elsewhere)
+    assert "no variant on the CpGs' chromosomes" in refusal(*elsewhere, "--overwrite")
 
 
 def test_fixed_priors_are_used(tmp_path):
@@ -281,9 +283,10 @@ def test_a_lineage_edited_in_the_folder_is_not_overwritten(tmp_path):
     hbiqtl(*arguments(tmp_path))
     tree = tmp_path / "out" / "lineage.nwk"
     tree.write_text(text := "(B,(CD4T,CD8T)'T cells',NK,Mono,Neu,Eos);")
-    assert "is an input" in refusal(*arguments(tmp_path, "--lineage", tree))
+    assert "is an input" in refusal(*arguments(tmp_path, "--overwrite", "--lineage", tree))
     assert tree.read_text() == text
-    assert "T cells" in hbiqtl(*arguments(tmp_path, "--lineage", tree.rename(tmp_path / "my.nwk")))
+    tree = tree.rename(tmp_path / "my.nwk")
+    assert "T cells" in hbiqtl(*arguments(tmp_path, "--overwrite", "--lineage", tree))
 
 
 def test_houseman_arrays_give_the_blood_tree_and_the_mixtures(tmp_path):
@@ -299,7 +302,7 @@ def test_houseman_arrays_give_the_blood_tree_and_the_mixtures(tmp_path):
     hbiqtl(*command, "--method", "paper")
     assert notes(tmp_path)["groups"]["all"]["g"] == pytest.approx(592.617, abs=5e-4)
     assert table(tmp_path, "panels").markers.tolist()[-3:] == [95, 34, 112]
-    hbiqtl(*command)
+    hbiqtl(*command, "--overwrite")
     panels = table(tmp_path, "panels")
     assert (panels.markers - panels.rescued).tolist()[-3:] == [106, 10, 144]
     tree = (tmp_path / "out" / "lineage.nwk").read_text()

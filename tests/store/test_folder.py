@@ -1,6 +1,8 @@
 import errno
 import json
 import shutil
+import subprocess
+import sys
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -123,6 +125,18 @@ def test_a_failed_stage_changes_nothing_and_a_full_disk_names_the_folder(chain):
         raise OSError(errno.ENOSPC, "")
     assert caught.value.filename == str(chain.path)
     assert files(chain) == before and not list(chain.path.glob(".partial*"))
+
+
+def test_a_write_that_fails_without_a_cause_is_given_one(tmp_path):
+    # A limit on the size of files stands in for a full disk.
+    script = (
+        "import resource\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))\n"
+        "from hbiqtl.store.atomic import atomic_path, Path\n"
+        "with atomic_path(Path('x.gz')): raise OSError('BGZFile write failed')"
+    )
+    done = subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, capture_output=True)
+    assert b"File too large: 'x.gz'" in done.stderr and not list(tmp_path.iterdir())
 
 
 def test_a_stage_whose_source_changed_meanwhile_is_not_published(chain):
