@@ -106,10 +106,10 @@ def _read_bed(table: TableStream, *label_names: str) -> Intervals:
     if label is None and columns == (0, 1, 2) and len(table.columns) > 3:
         # Where columns have names, the fourth may as well be a width or a strand.
         label = None if table.find("width", "length", "strand", "score") == 3 else 3
-    pieces = list(table.pieces([chrom] if label is None else [chrom, label], [start, end]))
-    if not pieces:
+    blocks = list(table.blocks([chrom] if label is None else [chrom, label], [start, end]))
+    if not blocks:
         raise InputError(f"{table.path}: holds no intervals.")
-    bounds = np.concatenate([piece.numbers for piece in pieces])
+    bounds = np.concatenate([block.numbers for block in blocks])
     valid = ((bounds >= 0) & (bounds < 2**31) & (bounds == np.floor(bounds))).all(axis=1)
     valid &= bounds[:, 0] <= bounds[:, 1]
     if not valid.all():
@@ -121,8 +121,8 @@ def _read_bed(table: TableStream, *label_names: str) -> Intervals:
     starts, ends = bounds.astype(np.int64).T
     if table.find("seqnames") is not None:  # Bioconductor's ranges count from 1.
         starts = np.maximum(starts - 1, 0)
-    chroms = pa.concat_arrays([piece.text[0] for piece in pieces])
+    chroms = pa.concat_arrays([block.text[0] for block in blocks])
     if label is None:
         return Intervals(chroms, starts, ends, np.zeros(len(starts), np.int64), [""])
-    labels = pa.concat_arrays([piece.text[1] for piece in pieces]).dictionary_encode()
+    labels = pa.concat_arrays([block.text[1] for block in blocks]).dictionary_encode()
     return Intervals(chroms, starts, ends, labels.indices.to_numpy(), labels.dictionary.to_pylist())

@@ -16,12 +16,11 @@ import pyarrow as pa
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs import arrow
 from hbiqtl.inputs.bisulfite_formats import FORMATS, Counts, CountsFile
 from hbiqtl.inputs.fields import first_repeat, is_missing
 from hbiqtl.inputs.limits import MAX_CPGS, MAX_SAMPLES, require_within
 from hbiqtl.inputs.matrix import Block, restricted, site_ids
-from hbiqtl.inputs.tables import read_table, stream_table
+from hbiqtl.inputs.tables import map_labels, read_table, stream_table
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +114,7 @@ class Bisulfite:
                 kept, thin = kept + len(pos), thin + len(keep) - len(pos)
                 require_within(self.path, kept, MAX_CPGS, "sites or more", "Keep only CpGs.")
                 if len(pos):
-                    chrom = pa.repeat(arrow.from_strings([contig])[0], len(pos))
+                    chrom = pa.repeat(pa.scalar(contig), len(pos))
                     yield Block(site_ids(chrom, pos), chrom, pos, values)
         if not kept:
             raise InputError(
@@ -151,7 +150,7 @@ class _Bins:
         self._size = 0
 
     def add(self, column: int, counts: Counts) -> None:
-        contigs = arrow.map_labels(counts.chrom, self._contig_number, np.int64)
+        contigs = map_labels(counts.chrom, self._contig_number, np.int64)
         bins = (contigs << 32) | (counts.pos.astype(np.int64) >> self._bits)
         order = np.flatnonzero(counts.total > 0)
         order = order[np.argsort(bins[order], kind="stable")]

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs import arrow, text
+from hbiqtl.inputs import files
 from hbiqtl.inputs.delimited import SPACES
 from hbiqtl.inputs.fields import parse_number
-from hbiqtl.inputs.tables import Piece, TableStream, stream_table
+from hbiqtl.inputs.tables import TableBlock, TableStream, map_labels, stream_table
 
 _FORWARD, _REVERSE = ("+", "F"), ("-", "R")
 _STRANDS = {*_FORWARD, *_REVERSE, ".", "*"}
@@ -104,7 +104,7 @@ class CountsFile:
         spans = {end - start for _, start, end in sites}
         if spans != {1}:
             return "bismark-coverage" if 0 in spans else "bedgraph"
-        tracked = any("bedGraph" in line for line in itertools.islice(text.lines(self.path), 3))
+        tracked = any("bedGraph" in line for line in itertools.islice(files.lines(self.path), 3))
         # Two CpGs cannot begin at neighbouring bases.
         if tracked or {(chrom, end, end + 1) for chrom, _, end in sites}.intersection(sites):
             return "bedgraph"
@@ -122,29 +122,29 @@ class CountsFile:
         return InputError(f"{self.path}: is not {what}. It begins {examples(seen, 12)}.")
 
     def read(self, threads: int) -> Iterator[Counts]:
-        for piece in self.table.pieces([*self._text.values()], [*self._numbers.values()], threads):
-            named = pc.binary_length(piece.text[0]).to_numpy() > 0
-            self._require(piece, named & np.isfinite(piece.numbers).all(axis=1), "lacks a value")
-            yield self._counts(piece)
+        for block in self.table.blocks([*self._text.values()], [*self._numbers.values()], threads):
+            named = pc.binary_length(block.text[0]).to_numpy() > 0
+            self._require(block, named & np.isfinite(block.numbers).all(axis=1), "lacks a value")
+            yield self._counts(block)
 
-    def _counts(self, piece: Piece) -> Counts:
-        labels = dict(zip(self._text, piece.text, strict=True))
-        own = dict(zip(self._numbers, piece.numbers.T, strict=True))
+    def _counts(self, block: TableBlock) -> Counts:
+        labels = dict(zip(self._text, block.text, strict=True))
+        own = dict(zip(self._numbers, block.numbers.T, strict=True))
         total = own["total"] if "total" in own else own["methylated"] + own["unmethylated"]
         methylated = own.get("methylated")
         if methylated is None:
             methylated = np.round(total * own["percent"] / 100)
-        pos, unstranded = self._places(piece, labels.get("strand"), own)
+        pos, unstranded = self._places(block, labels.get("strand"), own)
         sound = (pos >= 0) & (pos < 2**31 - 1) & (total < 2**32)
         sound &= (methylated >= 0) & (methylated <= total)
         for values in (pos, methylated, total):
             sound &= values == np.floor(values)
-        self._require(piece, sound, "has an impossible position or count")
+        self._require(block, sound, "has an impossible position or count")
         if "percent" in own:
             # Some tools cut the percentage down to a whole number. A fraction would give no reads.
             agree = np.abs(own["percent"] * total - 100 * methylated) <= 1.01 * total
             agree &= (methylated > 0) | (own["percent"] * total == 0)
-            self._require(piece, agree, "has a percentage that its counts do not give")
+            self._require(block, agree, "has a percentage that its counts do not give")
         used = np.ones(len(pos), bool)
         if "context" in labels:
             used = _where(labels["context"], lambda context: context.upper() in ("CG", "CPG"))
@@ -154,27 +154,27 @@ class CountsFile:
         return Counts(labels["chrom"], pos, unstranded, methylated * used, total * used, others)
 
     def _places(
-        self, piece: Piece, strand: pa.Array | None, own: dict[str, np.ndarray]
+        self, block: TableBlock, strand: pa.Array | None, own: dict[str, np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's position, and whether that may be the CpG's second cytosine."""
         first_base = self._format.first_base
         pos = own["start"] + 1 - first_base
         if "end" in own:
             span = own["end"] - own["start"]
-            self._require(piece, span <= 2, "spans more than a CpG")
-            self._require(piece, np.isin(span, self._format.spans), f"is not {self._name}")
+            self._require(block, span <= 2, "spans more than a CpG")
+            self._require(block, np.isin(span, self._format.spans), f"is not {self._name}")
         if strand is None:
             return pos, span + first_base < 2
-        self._require(piece, _where(strand, _STRANDS.__contains__), "has no valid strand")
+        self._require(block, _where(strand, _STRANDS.__contains__), "has no valid strand")
         reverse = _where(strand, _REVERSE.__contains__)
         return pos - reverse, ~(reverse | _where(strand, _FORWARD.__contains__))
 
-    def _require(self, piece: Piece, sound: np.ndarray, problem: str) -> None:
+    def _require(self, block: TableBlock, sound: np.ndarray, problem: str) -> None:
         if not sound.all():
             row = int(sound.argmin())
             raise InputError(
-                f"{self.path}: the row for {shown(piece.text[0][row].as_py())} "
-                f"{piece.numbers[row, 0]:.12g} {problem}."
+                f"{self.path}: the row for {shown(block.text[0][row].as_py())} "
+                f"{block.numbers[row, 0]:.12g} {problem}."
             )
 
 
@@ -194,4 +194,4 @@ def _columns(form: Format, table: TableStream) -> dict[str, int]:
 
 
 def _where(labels: pa.Array, test: Callable[[str], bool]) -> np.ndarray:
-    return arrow.map_labels(labels, test, bool)
+    return map_labels(labels, test, bool)

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hbiqtl.errors import InputError, shown
-from hbiqtl.inputs import text as files
+from hbiqtl.inputs import files
 from hbiqtl.inputs.fields import MISSING_WORDS, is_missing, is_number, not_a_number, parse_number
 
 logger = logging.getLogger(__name__)
@@ -151,7 +151,7 @@ class Delimited:
     def _body(self) -> Iterator[Line]:
         """Numbered blocks below the header, in which every line is a row or is empty."""
         # Each column of a block has a fixed cost, so a wide table needs some depth too.
-        size = files.CHUNK_BYTES * (4 if 2000 < self.width <= _MAX_WIDTH_BY_COLUMN else 1)
+        size = files.BLOCK_BYTES * (4 if 2000 < self.width <= _MAX_WIDTH_BY_COLUMN else 1)
         number, previous, ended, comments = 0, "", False, 0
 
         def emptied(match: re.Match[str]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hbiqtl.errors import InputError, shown
-from hbiqtl.inputs import text
+from hbiqtl.inputs import files
 from hbiqtl.inputs.delimited import records, split
 from hbiqtl.inputs.fields import first_repeat
 
@@ -22,7 +22,7 @@ class GeneSet:
 
 def read_gene_sets(path: Path) -> list[GeneSet]:
     """Lines differ in length, so this is no table; the format's separator is the tab."""
-    numbered = records(text.lines(path))
+    numbered = records(files.lines(path))
     lines = [(number, line) for number, line in numbered if line.strip() and line[0] != "#"]
     sets = []
     for number, line in lines:

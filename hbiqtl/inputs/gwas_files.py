@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 from scipy import special
 
 from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.files import first_bytes
 from hbiqtl.inputs.summary_statistics import VARIANT_ROLES, Columns
 from hbiqtl.inputs.tables import stream_table
-from hbiqtl.inputs.text import first_bytes
 
 ROLES = (*VARIANT_ROLES, "beta", "odds_ratio", "se", "p", "log10_p")
 MIN_ROWS_TO_JUDGE = 5

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs import arrow
 from hbiqtl.inputs.sample_ids import SampleNames
 from hbiqtl.inputs.tables import TableStream, stream_table
 
@@ -68,11 +67,11 @@ def _pair_list(table: TableStream, first: int, second: int) -> tuple[list[str], 
         raise InputError(f"{table.path}: needs a column named Kinship, Relationship or PI_HAT.")
     places: dict[str, int] = {}
     parts = [Kinship(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
-    for piece in table.pieces([first, second], [column]):
-        values = piece.numbers[:, 0] * _TO_RELATIONSHIP[name]
-        both = pc.dictionary_encode(pa.concat_arrays(piece.text))
+    for block in table.blocks([first, second], [column]):
+        values = block.numbers[:, 0] * _TO_RELATIONSHIP[name]
+        both = pc.dictionary_encode(pa.concat_arrays(block.text))
         codes = np.array([places.setdefault(i, len(places)) for i in both.dictionary.to_pylist()])
-        a, b = codes[arrow.to_numpy(both.indices, np.int64)].reshape(2, -1)
+        a, b = codes[np.asarray(both.indices, np.int64)].reshape(2, -1)
         close = (values >= CLOSE_RELATIONSHIP) & (a != b)
         parts.append(Kinship(a[close], b[close], values[close]))
     return list(places), Kinship(*map(np.concatenate, zip(*parts, strict=True)))
@@ -85,17 +84,17 @@ def _square(table: TableStream) -> tuple[list[str], Kinship]:
     place = {name: i for i, name in enumerate(ids)}
     diagonal = np.full(len(ids), np.nan)
     parts, count = [], 0
-    for piece in table.pieces([0] * labelled, range(labelled, len(table.columns))):
-        rows = np.arange(count, count + len(piece.numbers))
+    for block in table.blocks([0] * labelled, range(labelled, len(table.columns))):
+        rows = np.arange(count, count + len(block.numbers))
         count += len(rows)
         if labelled:
-            rows = np.array([place.get(name, len(ids)) for name in piece.text[0].to_pylist()])
+            rows = np.array([place.get(name, len(ids)) for name in block.text[0].to_pylist()])
         if rows.max() >= len(ids):
             break
-        diagonal[rows] = piece.numbers[np.arange(len(rows)), rows]
+        diagonal[rows] = block.numbers[np.arange(len(rows)), rows]
         # The scale is not known yet, so keep what would be close as a kinship.
-        row, column = np.nonzero(piece.numbers >= CLOSE_RELATIONSHIP / 2)
-        parts.append(Kinship(rows[row], column, piece.numbers[row, column]))
+        row, column = np.nonzero(block.numbers >= CLOSE_RELATIONSHIP / 2)
+        parts.append(Kinship(rows[row], column, block.numbers[row, column]))
     if count != len(ids) or np.isnan(diagonal).any():
         raise InputError(
             f"{path}: is not a square matrix with a row and a diagonal value for each of its "

@@ -109,10 +109,10 @@ class LocalFile:
         # Equal rows share one array: ancestry stays the same over long runs of windows.
         known: dict[bytes, np.ndarray] = {}
         numbers = [start, end, *(self.column_of[sample] for sample in samples)]
-        for piece in self._table.pieces([chrom, *self._labels], numbers):
-            contigs = piece.text[0].to_pylist()
-            labels = piece.text[1].to_pylist() if self._labels else [""] * len(contigs)
-            for contig, label, line in zip(contigs, labels, piece.numbers, strict=True):
+        for block in self._table.blocks([chrom, *self._labels], numbers):
+            contigs = block.text[0].to_pylist()
+            labels = block.text[1].to_pylist() if self._labels else [""] * len(contigs)
+            for contig, label, line in zip(contigs, labels, block.numbers, strict=True):
                 (low, high), values = line[:2], line[2:]
                 where = f"{self.path}: segment {shown(contig)} {low:.12g}-{high:.12g}"
                 if not (0 <= low < high < 2**53 and low.is_integer() and high.is_integer()):

@@ -69,13 +69,13 @@ def read_manifest(path: Path) -> Manifest:
             f"island_relation; it has {examples(table.columns, 12)}."
         )
     text = [c for c in (sites.id, *wanted.values(), sites.chrom) if c is not None]
-    pieces = list(table.pieces(text, sites.numbers))
-    if not pieces:
+    blocks = list(table.blocks(text, sites.numbers))
+    if not blocks:
         raise InputError(f"{path}: has a header but no rows.")
-    ids, *cells = (pa.concat_arrays(parts) for parts in zip(*(p.text for p in pieces), strict=True))
+    ids, *cells = (pa.concat_arrays(parts) for parts in zip(*(p.text for p in blocks), strict=True))
     chrom, pos = pa.nulls(len(ids), pa.string()), np.full(len(ids), -1)
     if sites.chrom is not None:
         written = cells.pop()
-        pos = sites.positions(path, written, np.concatenate([p.numbers for p in pieces]))
+        pos = sites.positions(path, written, np.concatenate([p.numbers for p in blocks]))
         chrom = pc.if_else(pos > 0, written, chrom)
     return Manifest(path, ids, chrom, pos, dict(zip(wanted, cells, strict=True)))

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs import arrow
 from hbiqtl.inputs.fields import column_key, first_repeat, only_words
 from hbiqtl.inputs.limits import MAX_CPGS, MAX_SAMPLES, require_within
 from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, POS_NAMES, START_NAMES, site_columns
@@ -56,7 +55,7 @@ class Block:
     """(CpGs, samples), float64 in C order, NaN where missing or infinite."""
 
     def select(self, keep: np.ndarray) -> "Block":
-        mask = arrow.from_numpy(keep)
+        mask = pa.array(keep)
         chrom = None if self.chrom is None else self.chrom.filter(mask)
         pos = None if self.pos is None else self.pos[keep]
         return Block(self.ids.filter(mask), chrom, pos, self.values[keep])
@@ -102,16 +101,16 @@ class Matrix:
         sites, rows = self._sites, 0
         text = [column for column in (sites.id, sites.chrom) if column is not None]
         numbers = [*(self._columns[sample] for sample in samples), *sites.numbers]
-        for piece in self._table.pieces(text, numbers, threads):
-            ids, chrom, pos = piece.text[0], None, None
-            values = np.ascontiguousarray(piece.numbers[:, : len(samples)])
+        for block in self._table.blocks(text, numbers, threads):
+            ids, chrom, pos = block.text[0], None, None
+            values = np.ascontiguousarray(block.numbers[:, : len(samples)])
             if (infinite := np.isinf(values)).any():
                 values[infinite] = np.nan
             if self.has_positions:
-                chrom = piece.text[-1]
-                pos = sites.positions(self.path, chrom, piece.numbers[:, len(samples) :])
+                chrom = block.text[-1]
+                pos = sites.positions(self.path, chrom, block.numbers[:, len(samples) :])
                 ids = site_ids(chrom, pos) if sites.id is None else ids
-            lengths = arrow.to_numpy(pc.binary_length(ids), np.int32)
+            lengths = np.asarray(pc.binary_length(ids), np.int32)
             if not lengths.all():
                 raise InputError(f"{self.path}: row {rows + lengths.argmin() + 1} has no CpG ID.")
             if (last := ids[-1].as_py()).lower() in ("total", "sum", "mean", "average"):
@@ -214,8 +213,8 @@ def distinct_rows(path: Path, ids: pa.Array | pa.ChunkedArray, checksums: np.nda
 
 def site_ids(chrom: pa.Array, pos: np.ndarray) -> pa.StringArray:
     """chrom:pos, for CpGs that have no name."""
-    colon = arrow.from_strings([":"])[0]
-    return pc.binary_join_element_wise(chrom, arrow.from_numpy(pos).cast(pa.string()), colon)
+    colon = pa.scalar(":")
+    return pc.binary_join_element_wise(chrom, pa.array(pos).cast(pa.string()), colon)
 
 
 def restricted(blocks: Iterator[Block], only: Collection[str] | None) -> Iterator[Block]:
@@ -224,7 +223,7 @@ def restricted(blocks: Iterator[Block], only: Collection[str] | None) -> Iterato
         return
     # A Python set is built once; Arrow would hash the whole list again for every block.
     wanted = set(only)
-    bases = set(base_ids(arrow.from_strings(wanted)).to_pylist())
+    bases = set(base_ids(pa.array(wanted, pa.string())).to_pylist())
     for block in blocks:
         pairs = zip(block.ids.to_pylist(), base_ids(block.ids).to_pylist(), strict=True)
         keep = np.array([name in wanted or name in bases or base in wanted for name, base in pairs])

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hbiqtl.errors import InputError, shown
-from hbiqtl.inputs import arrow
 from hbiqtl.inputs.delimited import Columns
 from hbiqtl.inputs.fields import not_a_number, parse_number
 
@@ -69,7 +68,7 @@ class Parquet:
 
     def _numbers(self, column: pa.Array, name: str) -> np.ndarray:
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-            return arrow.to_numpy(column, np.float64, np.nan)
+            return np.asarray(column, np.float64)
         cells = _strings(column).to_pylist()
         values = [parse_number(cell) for cell in cells]
         if None in values:
@@ -104,5 +103,5 @@ def _strings(column: pa.Array) -> pa.StringArray:
     text = column.cast(pa.string())
     text.validate(full=True)
     if text.null_count:
-        text = pc.coalesce(text, arrow.from_strings([""])[0])
+        text = pc.coalesce(text, pa.scalar(""))
     return pc.utf8_trim_whitespace(text)

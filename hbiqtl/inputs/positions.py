@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs import arrow
 from hbiqtl.inputs.fields import is_missing, is_number, parse_number
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
-from hbiqtl.inputs.tables import TableStream, are_row_numbers, stream_table
+from hbiqtl.inputs.tables import TableStream, are_row_numbers, map_labels, stream_table
 
 _PROBE_NAMES = ["ilmnid", "probe", "probe_id", "probeid", "cpg", "cpg_id", "cpgid", "targetid"]
 _ID_NAMES = [*_PROBE_NAMES, "id_ref", "phenotype_id", "pid", "id", "name", "geneid", "site"]
@@ -68,7 +67,7 @@ class SiteColumns:
         if self.first_base == 0:
             # An empty interval is a 1-based position written twice.
             pos = pos + (1 if self.end is None else numbers[:, 1] != pos)
-        placed = arrow.map_labels(chrom, _is_placed, bool)
+        placed = map_labels(chrom, _is_placed, bool)
         return np.where(placed & (pos >= 1), pos, -1).astype(np.int64)
 
 
@@ -178,8 +177,8 @@ class Positions:
         if (found < 0).any():
             # Replicates of an EPICv2 probe share its site.
             found = np.where(found < 0, ProbeIndex(base_ids(self.ids)).find(base_ids(ids)), found)
-        known = arrow.from_numpy(found >= 0)
-        places = pc.if_else(known, arrow.from_numpy(found), pa.nulls(len(found), pa.int64()))
+        known = pa.array(found >= 0)
+        places = pc.if_else(known, pa.array(found), pa.nulls(len(found), pa.int64()))
         return self.chrom.take(places), np.where(found >= 0, self.pos[found], -1)
 
 
@@ -193,11 +192,11 @@ def read_positions(path: Path) -> Positions:
             f"chr, pos; it has {examples(table.columns, 12)}."
         )
     ids, chroms, positions = [], [], []
-    for piece in table.pieces([sites.id, sites.chrom], sites.numbers):
-        pos = sites.positions(path, piece.text[1], piece.numbers)
-        placed = arrow.from_numpy(pos > 0)
-        ids.append(piece.text[0].filter(placed))
-        chroms.append(piece.text[1].filter(placed))
+    for block in table.blocks([sites.id, sites.chrom], sites.numbers):
+        pos = sites.positions(path, block.text[1], block.numbers)
+        placed = pa.array(pos > 0)
+        ids.append(block.text[0].filter(placed))
+        chroms.append(block.text[1].filter(placed))
         positions.append(pos[pos > 0])
     if not sum(map(len, positions)):
         raise InputError(f"{path}: gives no CpG a position.")

@@ -72,10 +72,10 @@ class PriorTable:
         return self._table.estimated_rows()
 
     def blocks(self, threads: int) -> Iterator[PriorRows]:
-        for piece in self._table.pieces(list(self._text.values()), self._numbers, threads):
-            labels = dict(zip(self._text, piece.text, strict=True))
+        for block in self._table.blocks(list(self._text.values()), self._numbers, threads):
+            labels = dict(zip(self._text, block.text, strict=True))
             count = len(self.cell_types)
-            beta, p, pos = np.split(piece.numbers, [count, 2 * count], axis=1)
+            beta, p, pos = np.split(block.numbers, [count, 2 * count], axis=1)
             for row, k in np.argwhere((p < 0) | (p > 1) | np.isinf(beta))[:1]:
                 raise InputError(
                     f"{self.path}: {shown(labels['cpg_id'][row].as_py())} with "

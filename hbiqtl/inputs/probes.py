@@ -6,8 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.inputs import arrow
-
 # Strand (top or bottom), converted or opposite, Infinium type, replicate.
 _EPICV2 = r"^((?:cg|ch|rs|nv).+)_[TB][CO][12]\d+$"
 
@@ -21,7 +19,7 @@ class ProbeIndex:
     """Finds probes in a list by ID, or by base ID where only one side has a suffix."""
 
     def __init__(self, ids: pa.Array | Collection[str]) -> None:
-        self.ids = ids if isinstance(ids, pa.Array) else arrow.from_strings(ids)
+        self.ids = ids if isinstance(ids, pa.Array) else pa.array(ids, pa.string())
         self.bases = base_ids(self.ids)
         self.has_suffixes = not self.bases.equals(self.ids)
 
@@ -38,4 +36,4 @@ class ProbeIndex:
 
 
 def _index_in(ids: pa.Array, among: pa.Array) -> np.ndarray:
-    return arrow.to_numpy(pc.index_in(ids, value_set=among), np.int64, -1)
+    return np.asarray(pc.index_in(ids, value_set=among).fill_null(-1), np.int64)

@@ -11,11 +11,10 @@ from scipy import special
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.places import RunVariants
-from hbiqtl.inputs import arrow
 from hbiqtl.inputs.fields import column_key
 from hbiqtl.inputs.probes import ProbeIndex
 from hbiqtl.inputs.summary_statistics import VARIANT_ROLES, Columns
-from hbiqtl.inputs.tables import stream_table
+from hbiqtl.inputs.tables import map_labels, stream_table
 from hbiqtl.inputs.variant_matcher import Matcher
 
 ROLES = ("cpg", "cell_type", *VARIANT_ROLES, "beta", "se", "p")
@@ -107,7 +106,7 @@ class ReplicationTable:
             self._columns.require_known_signs(matcher.counts)
 
     def _count_other_types(self, block: pa.RecordBatch, variant: np.ndarray) -> None:
-        ours = arrow.map_labels(block["cell_type"], lambda t: column_key(t) in self._types, bool)
+        ours = map_labels(block["cell_type"], lambda t: column_key(t) in self._types, bool)
         self.counts["other_cell_type"] += int((~ours & (variant >= 0)).sum())
 
     def _rows_by_category(self, block: pa.RecordBatch) -> Iterator[tuple[int, np.ndarray]]:

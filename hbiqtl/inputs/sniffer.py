@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs import text
+from hbiqtl.inputs import files
 from hbiqtl.inputs.delimited import END, FILLER, SPACES, Delimited, Line, records, split
 from hbiqtl.inputs.fields import THOUSANDS, is_number, only_words
 
@@ -61,7 +61,7 @@ def _head(path: Path) -> tuple[list[Line], Line | None, bool]:
     """The first lines with content, the comment above them, and whether an end line is due."""
     lines: list[Line] = []
     comment, needs_end, size = None, False, 0
-    for number, line in records(text.lines(path)):
+    for number, line in records(files.lines(path)):
         if _BEGIN.match(line):
             lines, comment, needs_end, size = [], None, "!" in line[:2], 0
         elif re.match(END, line):

@@ -1,6 +1,6 @@
 """Tables in any of the forms that people save them in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs import arrow
 from hbiqtl.inputs.delimited import Delimited
 from hbiqtl.inputs.fields import column_key, find_column, not_a_number, parse_number
+from hbiqtl.inputs.files import first_bytes
 from hbiqtl.inputs.parquet import Parquet
 from hbiqtl.inputs.sniffer import EmptyTable, sniff
-from hbiqtl.inputs.text import first_bytes
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Piece:
+class TableBlock:
     """Some rows of the columns that were asked for, in the order asked."""
 
     text: list[pa.StringArray]
@@ -81,17 +80,17 @@ class TableStream:
     def find(self, *names: str) -> int | None:
         return find_column(self.columns, names)
 
-    def pieces(
+    def blocks(
         self, text: Sequence[int], numbers: Sequence[int], threads: int = 1
-    ) -> Iterator[Piece]:
+    ) -> Iterator[TableBlock]:
         assert len({*text, *numbers}) == len(text) + len(numbers), "a column is asked for twice"
-        return (Piece(*columns) for columns in self._file.read(text, numbers, threads))
+        return (TableBlock(*columns) for columns in self._file.read(text, numbers, threads))
 
     def batches(self, text: Sequence[int], numbers: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
         """Strings and float64 by column. There are no nulls: a missing number is NaN."""
-        for piece in self.pieces(text, numbers):
-            values = map(arrow.from_numpy, piece.numbers.T)
-            yield dict(zip([*text, *numbers], [*piece.text, *values], strict=True))
+        for block in self.blocks(text, numbers):
+            values = map(pa.array, block.numbers.T)
+            yield dict(zip([*text, *numbers], [*block.text, *values], strict=True))
 
 
 def stream_table(
@@ -116,6 +115,13 @@ def read_ids(path: Path) -> list[str]:
         return []
     column = int(len(stream.columns) > 1 and are_row_numbers([row[0] for row in stream.head]))
     return [row[column] for row in stream.rows() if row[column]]
+
+
+def map_labels(labels: pa.Array, function: Callable[[str], object], dtype: type) -> np.ndarray:
+    """`function` of each string, called once for each distinct one."""
+    coded = labels.dictionary_encode()
+    results: np.ndarray = np.array([function(x) for x in coded.dictionary.to_pylist()], dtype)
+    return results[coded.indices.to_numpy()]
 
 
 def are_row_numbers(cells: list[str]) -> bool:

@@ -11,7 +11,6 @@ import pyarrow as pa
 from hbiqtl.dataset.genotypes import StoredGenotypes
 from hbiqtl.dataset.methylation import Methylation
 from hbiqtl.genome.places import window_bounds
-from hbiqtl.inputs import arrow
 from hbiqtl.models.priors.adjustment import BINS, Adjustment
 from hbiqtl.models.priors.correlation import prior_correlations
 from hbiqtl.models.priors.regression import SortedType, enough_carriers
@@ -83,7 +82,7 @@ def store_chunk(task: tuple[Build, DonorChunk]) -> Tally:
     least = settings.min_carriers or 0
     usable = [enough_carriers(found.dosages[:, kind.columns], least) for kind in build.types]
     variants = {
-        "pos": arrow.from_numpy(found.pos),
+        "pos": pa.array(found.pos),
         "ref": found.ref,
         "alt": found.alt,
         "dosages": rows_column(found.dosages),
@@ -126,7 +125,7 @@ def select_chunk(task: tuple[Build, DonorChunk, list[Adjustment]]) -> np.ndarray
         pairs = [tested.sites[cpg], tested.variants[variant], np.full(len(cpg), k)]
         found.append(np.array(pairs, np.int32))
     strong = np.hstack(found)
-    columns = zip(("site", "variant", "type"), map(arrow.from_numpy, strong), strict=True)
+    columns = zip(("site", "variant", "type"), map(pa.array, strong), strict=True)
     build.data.write(f"{chunk.number}.strong", dict(columns))
     return np.bincount(strong[2], minlength=len(build.types))
 

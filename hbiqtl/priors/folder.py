@@ -23,7 +23,6 @@ import xxhash
 
 from hbiqtl.errors import InputError
 from hbiqtl.genome.places import between
-from hbiqtl.inputs import arrow
 from hbiqtl.store.folder import Folder
 from hbiqtl.store.tables import column_of, read_arrow, write_arrow
 
@@ -31,7 +30,7 @@ DATA = "priors"
 
 
 def integers_of(table: pa.Table, name: str) -> np.ndarray:
-    return arrow.to_numpy(column_of(table, name), np.int64)
+    return np.asarray(column_of(table, name), np.int64)
 
 
 def probe_keys(names: list[str]) -> np.ndarray:

@@ -16,7 +16,6 @@ from hbiqtl.dataset.methylation import Survey, require_positions, stored_methyla
 from hbiqtl.dataset.sources import Sources
 from hbiqtl.errors import InputError
 from hbiqtl.genome.places import window_bounds
-from hbiqtl.inputs import arrow
 from hbiqtl.inputs.donors import Donors, read_donors
 from hbiqtl.inputs.genotypes import GenotypeFiles
 from hbiqtl.inputs.value_range import SCALE_NAMES
@@ -138,7 +137,7 @@ def _testable(
     if not left.any():
         detail = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
         raise InputError(f"{cohort.path}: no CpG is left to test ({detail}).")
-    index = methylation.index.filter(arrow.from_numpy(left))
+    index = methylation.index.filter(pa.array(left))
     return {cpgs.contig: cpgs for cpgs in Cpgs.by_contig(index)}, skipped
 
 
@@ -155,7 +154,7 @@ def _plan(
                 found = match_sites(sites.pos, sites.ids, own.pos, own.ids)
                 rows[:, k] = np.append(own.row, -1)[found]
         contigs.append(sites)
-        columns = {"pos": arrow.from_numpy(sites.pos), "rows": rows_column(rows)}
+        columns = {"pos": pa.array(sites.pos), "rows": rows_column(rows)}
         tables.append(pa.table({"cpg_id": sites.ids} | columns))
     write_arrow(build.sites, pa.concat_tables(tables))
 
@@ -180,9 +179,9 @@ def _union(types: Sequence[Cpgs]) -> Cpgs:
         new = np.ones(len(own) + 1, bool)
         new[match_sites(sites.pos, sites.ids, own.pos, own.ids)] = False
         pos = np.concatenate([sites.pos, own.pos[new[:-1]]])
-        ids = pa.concat_arrays([sites.ids, own.ids.filter(arrow.from_numpy(new[:-1]))])
+        ids = pa.concat_arrays([sites.ids, own.ids.filter(pa.array(new[:-1]))])
         order = np.argsort(pos, kind="stable")
-        sites = Cpgs(sites.contig, ids.take(arrow.from_numpy(order)), pos[order], order)
+        sites = Cpgs(sites.contig, ids.take(pa.array(order)), pos[order], order)
     return sites
 
 

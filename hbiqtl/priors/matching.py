@@ -5,7 +5,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.genome.places import between, ranges
-from hbiqtl.inputs import arrow
 from hbiqtl.scan.locus import Batch
 
 
@@ -20,8 +19,8 @@ def match_sites(
     found = np.where(stop > first, first, -1)
     tied = np.flatnonzero(stop - first > 1)
     if len(tied):
-        same = pc.index_in(ids.take(arrow.from_numpy(tied)), value_set=other_ids)
-        named = arrow.to_numpy(same, np.int64, -1)
+        same = pc.index_in(ids.take(pa.array(tied)), value_set=other_ids)
+        named = np.asarray(same.fill_null(-1), np.int64)
         found[tied] = np.where((first[tied] <= named) & (named < stop[tied]), named, first[tied])
     return found
 

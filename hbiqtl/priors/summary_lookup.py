@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from hbiqtl.dataset.cpgs import Cpgs
 from hbiqtl.genome.places import between, ranges
-from hbiqtl.inputs import arrow
 from hbiqtl.inputs.alleles import Match, match_variants
 from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.inputs.probes import base_ids
@@ -92,8 +91,8 @@ class TablePriors:
         key = cpg * len(locus.variants) + match.index
         rows = np.flatnonzero((locus.first[cpg] <= match.index) & (match.index < locus.stop[cpg]))
         # EPICv2 replicates share a base ID; a CpG's own rows come before its fellows'.
-        own = pc.equal(column_of(table, "cpg_id"), locus.cpgs.ids.take(arrow.from_numpy(cpg)))
-        rows = rows[np.argsort(~arrow.to_numpy(own, bool)[rows], kind="stable")]
+        own = pc.equal(column_of(table, "cpg_id"), locus.cpgs.ids.take(pa.array(cpg)))
+        rows = rows[np.argsort(~np.asarray(own, bool)[rows], kind="stable")]
         rows = rows[np.unique(key[rows], return_index=True)[1]]
         mean, variance, weight = (
             rows_of(table, name)[rows][:, list(self.places)]
@@ -147,7 +146,7 @@ class TableBatch:
 def _find_variants(table: pa.Table, ours: Variants) -> Match:
     alleles = column_of(table, "ref"), column_of(table, "alt")
     named = pc.index_in(column_of(table, "variant_id"), value_set=ours.ids)
-    theirs = arrow.to_numpy(named, np.int64, -1)
+    theirs = np.asarray(named.fill_null(-1), np.int64)
     # A variant whose ID is found is at that variant's position, whatever the table's build.
     pos = np.where(theirs >= 0, np.append(ours.pos, -1)[theirs], integers_of(table, "pos"))
     return match_variants(pos, *alleles, ours.pos, ours.ref, ours.alt)

@@ -6,7 +6,7 @@ import pytest
 
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs import bisulfite, text
+from hbiqtl.inputs import bisulfite
 from hbiqtl.inputs.bisulfite import is_sheet, open_bisulfite, read_formats, read_sheet
 from tests.inputs.manual import manual_table
 from tests.inputs.saved_forms import saved
@@ -66,7 +66,7 @@ def expected_betas(samples, min_coverage):
 def test_formats_in_any_order_match_a_plain_merge(tmp_path, monkeypatch, form):
     # Bins of 16 bases put many CpGs across their edges.
     monkeypatch.setattr(bisulfite, "_BIN_BITS", 0)
-    monkeypatch.setattr(text, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr("hbiqtl.inputs.files.BLOCK_BYTES", 2000)
     rng = np.random.default_rng(0)
     cpgs = np.cumsum(rng.choice([2, 3, 5, 40], 60)).tolist()
     files, samples = {}, []

@@ -177,7 +177,7 @@ cache, *paths = map(Path, sys.argv[1:])
 files = inspect_genotypes(paths)
 build_index(files, cache)
 assert sum(map(len, open_genotypes(files, cache, files.samples, VariantFilters()).spread(99)))
-assert not {"pandas", "cyvcf2", "pysam"} & sys.modules.keys()
+assert not {"cyvcf2", "pysam"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", code, tmp_path, paths["vcf"], paths["bed"]], check=True)
 

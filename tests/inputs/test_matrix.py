@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hbiqtl.dataset.beta_matrix import read_beta
 from hbiqtl.errors import InputError
+from hbiqtl.inputs import files
 from hbiqtl.inputs import matrix as matrix_module
-from hbiqtl.inputs import text
 from hbiqtl.inputs.matrix import open_matrix
 from hbiqtl.inputs.positions import read_positions
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
@@ -211,7 +211,7 @@ def test_limits(file, monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_blocks_are_small_and_in_order(file, monkeypatch, threads):
-    monkeypatch.setattr(text, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(files, "BLOCK_BYTES", 1000)
     values = np.random.default_rng(0).normal(size=(500, 6))
     rows = [[f"cg{i}", *map(repr, row)] for i, row in enumerate(values.tolist())]
     matrix = open_matrix(file(joined([["cpg", *"ABCDEF"], *rows])))

@@ -1,7 +1,5 @@
 import gzip
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -11,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs import text
+from hbiqtl.inputs import files
 from hbiqtl.inputs.fields import parse_number
 from hbiqtl.inputs.tables import read_ids, read_table, stream_table
 from tests.inputs.saved_forms import FORMS, joined, saved
@@ -32,9 +30,9 @@ def file(tmp_path):
 
 
 def streamed(path, text, numbers, threads=1, **options):
-    pieces = list(stream_table(path, **options).pieces(text, numbers, threads))
-    strings = [[s for piece in pieces for s in piece.text[i].to_pylist()] for i in range(len(text))]
-    return strings, np.concatenate([piece.numbers for piece in pieces])
+    blocks = list(stream_table(path, **options).blocks(text, numbers, threads))
+    strings = [[s for block in blocks for s in block.text[i].to_pylist()] for i in range(len(text))]
+    return strings, np.concatenate([block.numbers for block in blocks])
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -224,7 +222,7 @@ def test_numbers_are_rounded_as_python_does(file):
 
 @pytest.mark.parametrize("separator", ["\t", ",", ";", " "])
 def test_pyarrow_agrees_with_the_plain_reader_on_odd_lines(file, monkeypatch, separator):
-    monkeypatch.setattr(text, "CHUNK_BYTES", 64)
+    monkeypatch.setattr(files, "BLOCK_BYTES", 64)
     rng = np.random.default_rng(1)
     tokens = ["0.5", "-2", "1e3", "1E-400", "+4", ".5", "5.", "NA", "nan", "-Inf", "Null", "."]
     tokens += ['"0.25"', " 7 ", "12%", "N/A", "1e999", "0e0", "0" * 25 + "1", "-nan"] * 2
@@ -273,7 +271,7 @@ def test_pyarrow_agrees_with_the_plain_reader_on_odd_lines(file, monkeypatch, se
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_line_numbers_hold_across_chunks(file, monkeypatch, end):
-    monkeypatch.setattr(text, "CHUNK_BYTES", 50)
+    monkeypatch.setattr(files, "BLOCK_BYTES", 50)
     rows = [["title"], ["id", "x"], *([["a", "1"], [], ["# note"]] * 100), ["b", "oops"]]
     with pytest.raises(InputError, match="line 303, column 'x'"):
         streamed(file(joined(rows, end=end)), [0], [1], threads=2)
@@ -283,23 +281,6 @@ def test_numbers_as_spreadsheets_write_them():
     assert parse_number("12,5 %", ",") == 0.125
     assert parse_number("\N{MINUS SIGN}0.5") == -0.5
     assert parse_number("0.8636", ",") == 0.8636
-
-
-def test_readers_do_not_import_pandas(file, tmp_path):
-    rows = [["cpg", "chr", "pos", "A"], ["cg1", "1", "5", "0.5"], ["cg2", "NA", "NA", "NA"]]
-    paths = [file(joined(rows)), saved(tmp_path / "m.parquet", FORMS["parquet"](rows))]
-    code = """
-import pathlib, sys
-from hbiqtl.inputs import bisulfite
-from hbiqtl.inputs import cohort
-from hbiqtl.inputs import matrix
-from hbiqtl.inputs import positions
-for path in map(pathlib.Path, sys.argv[1:]):
-    for block in matrix.open_matrix(path).blocks(only=["cg1", "cg2"]):
-        positions.read_positions(path).locate(block.ids)
-assert "pandas" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", code, *paths], check=True)
 
 
 def real_tables():

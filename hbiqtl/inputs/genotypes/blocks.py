@@ -17,7 +17,7 @@ from typing import BinaryIO, Literal
 import deflate
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.text import BGZF_END, first_bytes
+from hbiqtl.inputs.files import BGZF_END, first_bytes
 
 BLOCK_SIZE = 0xFF00
 _GLANCES = 300

@@ -12,13 +12,13 @@ import numpy as np
 from hbiqtl.accelerate import kernel
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import contig_key
+from hbiqtl.inputs.files import first_bytes
 from hbiqtl.inputs.genotypes.blocks import BlockFile, damaged, write_bgzf
 from hbiqtl.inputs.genotypes.header import Header
 from hbiqtl.inputs.genotypes.indexing import load_index, write_index
 from hbiqtl.inputs.genotypes.plink_tables import VariantTable, read_samples, variant_numbers
 from hbiqtl.inputs.genotypes.records import Alleles, RecordFile
 from hbiqtl.inputs.genotypes.regions import RegionReader
-from hbiqtl.inputs.text import first_bytes
 
 _BED_SET = ((".bed",), (".bim",), (".fam",))
 _PGEN_SET = ((".pgen",), (".pvar", ".pvar.zst", ".bim"), (".psam", ".fam"))

@@ -12,11 +12,10 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, shown
 from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs.arrow import from_numpy, from_offsets, from_strings, to_numpy
+from hbiqtl.inputs.files import line_chunks, lines
 from hbiqtl.inputs.genotypes.blocks import BlockFile, damaged, no_line_end
 from hbiqtl.inputs.genotypes.header import require_distinct
 from hbiqtl.inputs.genotypes.records import Records
-from hbiqtl.inputs.text import line_chunks, lines
 
 log = logging.getLogger(__name__)
 
@@ -84,15 +83,15 @@ class VariantTable:
 
     def as_vcf(self, n_alts: list[np.ndarray]) -> Iterator[bytes]:
         """VCF lines that end with the variant's number. Their counts of ALTs join `n_alts`."""
-        dot, tab, dots, line_end, nothing = from_strings([".", "\t", ".\t.", "\n", ""])
-        zero, done = from_strings("0")[0], 0
+        dot, tab, dots, line_end, nothing = pa.array([".", "\t", ".\t.", "\n", ""], pa.string())
+        zero, done = pa.scalar("0"), 0
         for cells in self._cells():
             column = {name: cells[place] for place, name in enumerate(self.columns)}
             # PLINK 1 writes 0 for an allele that it has not seen.
             ref, alt = (
                 pc.if_else(pc.equal(column[c], zero), dot, column[c]) for c in ("REF", "ALT")
             )
-            numbers = from_numpy(np.arange(done, done + len(ref))).cast(pa.string())
+            numbers = pa.array(np.arange(done, done + len(ref))).cast(pa.string())
             numbers = pc.ascii_lpad(numbers, _NUMBER_DIGITS, "0")
             text = pc.binary_join_element_wise(
                 *(
@@ -107,7 +106,7 @@ class VariantTable:
                 pc.binary_join_element_wise(numbers, line_end, nothing),
                 tab,
             )
-            n_alts.append(to_numpy(pc.count_substring(alt, ","), np.int32) + 1)
+            n_alts.append(np.asarray(pc.count_substring(alt, ","), np.int32) + 1)
             done += len(ref)
             _, offsets, content = text.buffers()
             yield content[: np.frombuffer(offsets, np.int32)[len(text)]].to_pybytes()
@@ -118,17 +117,19 @@ class VariantTable:
             if not chunk.endswith(b"\n") and chunk.strip():
                 raise no_line_end(self.path)
             ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n")) + 1
-            text = from_offsets(np.append(0, ends).astype(np.int32), chunk)[skip:]
+            text = pa.StringArray.from_buffers(
+                len(ends), pa.py_buffer(np.append(0, ends).astype(np.int32)), pa.py_buffer(chunk)
+            )[skip:]
             skip = max(0, skip - len(ends))
             text = pc.ascii_trim_whitespace(text)
             text = text.filter(pc.binary_length(text).cast(pa.bool_()))
             rows = pc.ascii_split_whitespace(text)
-            for row in np.flatnonzero(to_numpy(rows.value_lengths(), np.int32) != width)[:1]:
+            for row in np.flatnonzero(np.asarray(rows.value_lengths(), np.int32) != width)[:1]:
                 line = shown(text[int(row)].as_py())
                 raise damaged(self.path, f"the line {line} does not have {width} columns")
             if len(rows):
                 firsts, flat = width * np.arange(len(rows)), rows.flatten()
-                yield [flat.take(from_numpy(firsts + place)) for place in range(width)]
+                yield [flat.take(pa.array(firsts + place)) for place in range(width)]
 
     def _chromosomes(self, text: pa.Array) -> pa.Array:
         """PLINK names the ends of X apart, though their positions are on X."""
@@ -137,15 +138,15 @@ class VariantTable:
         names = (
             x if contig_key(n) in _PSEUDOAUTOSOMAL else n for n in coded.dictionary.to_pylist()
         )
-        return from_strings(names).take(coded.indices)
+        return pa.array(names, pa.string()).take(coded.indices)
 
     def _positions(self, text: pa.Array) -> pa.Array:
         """R writes 100000 as 1e+05. PLINK 1 leaves out a variant whose position is negative."""
         try:
-            pos = to_numpy(text.cast(pa.float64()).cast(pa.int32()), np.int64)
+            pos = np.asarray(text.cast(pa.float64()).cast(pa.int32()), np.int64)
         except pa.ArrowInvalid as error:
             raise damaged(self.path, f"a position is not a whole number: {error}") from None
-        return from_numpy(pos.clip(0)).cast(pa.string())
+        return pa.array(pos.clip(0)).cast(pa.string())
 
 
 def variant_numbers(records: Records) -> np.ndarray:

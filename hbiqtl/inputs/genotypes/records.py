@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.arrow import from_offsets
 from hbiqtl.inputs.genotypes import bcf_kernels, text_kernels
 from hbiqtl.inputs.genotypes.blocks import BlockFile, damaged, no_line_end
 from hbiqtl.inputs.genotypes.header import Header, read_header
@@ -218,4 +217,6 @@ def _substrings(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Ar
     lengths = ends - starts
     offsets = np.append(0, np.cumsum(lengths))
     places = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-    return from_offsets(offsets.astype(np.int32), data[places])
+    return pa.StringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data[places])
+    )

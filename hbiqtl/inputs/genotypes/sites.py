@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs.arrow import from_numpy
 from hbiqtl.inputs.genotypes.filters import apply_filters
 from hbiqtl.inputs.genotypes.records import FIELDS, Alleles, RecordFile
 from hbiqtl.settings.common import VariantFilters
@@ -34,7 +33,7 @@ def iter_sites(path: Path) -> Iterator[SiteBatch]:
         af, contigs = _frequencies(file, alleles), records.contig[alleles.record]
         for number, name in enumerate(records.names):
             rows = np.flatnonzero(contigs == number)
-            ref, alt = (alleles.labels.take(from_numpy(3 * rows + column)) for column in (1, 2))
+            ref, alt = (alleles.labels.take(pa.array(3 * rows + column)) for column in (1, 2))
             yield SiteBatch(contig_key(name), records.pos[alleles.record[rows]], ref, alt, af[rows])
 
 

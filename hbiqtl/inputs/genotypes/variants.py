@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.inputs.arrow import from_numpy, from_strings, to_numpy
 from hbiqtl.inputs.genotypes.filters import DUPLICATE, PASSED, REASONS, apply_filters
 from hbiqtl.settings.common import VariantFilters
 
@@ -49,7 +48,7 @@ class Variants:
 
     def take(self, indices: np.ndarray | slice) -> "Variants":
         """Some of the variants, by index, mask or slice, with the same `dropped`."""
-        rows = from_numpy(np.arange(len(self))[indices])
+        rows = pa.array(np.arange(len(self))[indices])
         labels = (column.take(rows) for column in (self.ids, self.ref, self.alt))
         ids, ref, alt = labels
         pos, af, dosages = self.pos[indices], self.af[indices], self.dosages[indices]
@@ -79,7 +78,7 @@ def collect(
     batches: Iterable[Calls], contig: str, name: str, n_samples: int, filters: VariantFilters
 ) -> Variants:
     """Filter each batch as it comes; then sort and name what passed."""
-    positions, labels = [np.empty(0, np.int64)], [from_strings([])]
+    positions, labels = [np.empty(0, np.int64)], [pa.array([], pa.string())]
     verdicts, frequencies = [np.empty(0, np.int8)], [np.empty(0)]
     passed = []
     for calls in batches:
@@ -104,7 +103,7 @@ def collect(
 
     places = np.full(len(pos), -1)
     places[rows] = np.arange(len(rows))
-    ids, ref, alt = (text.take(from_numpy(3 * rows + column)) for column in range(3))
+    ids, ref, alt = (text.take(pa.array(3 * rows + column)) for column in range(3))
     return Variants(
         pos[rows],
         _with_keys(ids, repeated[rows], name, pos[rows], ref, alt),
@@ -129,7 +128,7 @@ def _settle_ties(pos: np.ndarray, labels: pa.Array, reasons: np.ndarray) -> tupl
         return order, repeated
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     rows = order[tied]
-    texts = labels.take(from_numpy((3 * rows[:, None] + np.arange(3)).ravel())).to_pylist()
+    texts = labels.take(pa.array((3 * rows[:, None] + np.arange(3)).ravel())).to_pylist()
     records = list(zip(pos[rows].tolist(), texts[::3], texts[1::3], texts[2::3], strict=True))
     uses = Counter(record[:2] for record in records)
     seen, keys = set(), []
@@ -148,18 +147,16 @@ def _with_keys(
     ids: pa.Array, repeated: np.ndarray, name: str, pos: np.ndarray, ref: pa.Array, alt: pa.Array
 ) -> pa.Array:
     """The IDs, with chrom:pos:ref:alt for those that are missing or repeated."""
-    absent = pc.is_in(ids, value_set=from_strings(["", "."]))
-    keyed = np.flatnonzero(repeated | to_numpy(absent, bool))
+    absent = pc.is_in(ids, value_set=pa.array(["", "."], pa.string()))
+    keyed = np.flatnonzero(repeated | np.asarray(absent, bool))
     if not len(keyed):
         return ids
-    chrom, colon = from_strings([name, ":"])
-    parts = (column.take(from_numpy(keyed)) for column in (ref, alt))
-    keys = pc.binary_join_element_wise(
-        chrom, from_numpy(pos[keyed]).cast(pa.string()), *parts, colon
-    )
+    chrom, colon = pa.array([name, ":"], pa.string())
+    parts = (column.take(pa.array(keyed)) for column in (ref, alt))
+    keys = pc.binary_join_element_wise(chrom, pa.array(pos[keyed]).cast(pa.string()), *parts, colon)
     source = np.arange(len(ids))
     source[keyed] = len(ids) + np.arange(len(keyed))
-    return pa.concat_arrays([ids, keys]).take(from_numpy(source))
+    return pa.concat_arrays([ids, keys]).take(pa.array(source))
 
 
 def _arrange(batches: list[np.ndarray], places: np.ndarray, n_samples: int) -> np.ndarray:

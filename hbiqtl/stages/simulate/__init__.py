@@ -10,7 +10,7 @@ from typing import Any
 
 from pysam import BGZFile, tabix_index
 
-from hbiqtl.inputs.text import BGZF_END
+from hbiqtl.inputs.files import BGZF_END
 from hbiqtl.models.simulation.genome import Segment, lay_out
 from hbiqtl.parallel.tasks import run_tasks
 from hbiqtl.result import Result, text_table

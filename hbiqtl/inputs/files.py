@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from hbiqtl.errors import InputError
 
-CHUNK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 22
 MAX_LINE = 1 << 27
 BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
@@ -49,7 +49,7 @@ def text_blocks(path: Path, size: int) -> Iterator[str]:
 
 
 def line_chunks(path: Path, size: int | None = None) -> Iterator[bytes]:
-    for block in text_blocks(path, size or CHUNK_BYTES):
+    for block in text_blocks(path, size or BLOCK_BYTES):
         whole, end, rest = block.encode().rpartition(b"\n")
         yield from filter(None, (whole + end, rest))
 
@@ -65,7 +65,7 @@ def estimated_lines(path: Path) -> int:
     size = path.stat().st_size
     with _opened(path) as (raw, text):
         count = 0
-        while raw.tell() < CHUNK_BYTES // 2 or count < 50 or raw.tell() == size:
+        while raw.tell() < BLOCK_BYTES // 2 or count < 50 or raw.tell() == size:
             if not (some := text.readlines(1 << 18)):
                 return count
             count += len(some)
