@@ -225,7 +225,9 @@ def test_a_scan_of_no_pairs_says_so(caplog):
     assert "No pair was tested" in caplog.text
 
 
-@pytest.mark.parametrize(("listed", "warns"), [("cg0001\ncg9\n", False), ("1 cg0001\n7 x\n", True)])
+@pytest.mark.parametrize(
+    ("listed", "warns"), [("cg0001\ncg9\n", False), ("1 cg0001\n7 x\n", False), ("cg9999\n", True)]
+)
 def test_a_probe_list_that_matches_nothing_is_noticed(caplog, listed, warns):
     Path("probes.txt").write_text(listed)
     hbiqtl("check", *written(exclude_probes="probes.txt"))
