@@ -1,6 +1,5 @@
 """A stage with its settings: whether its results are current, and the one way to run it."""
 
-import contextlib
 import logging
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,13 +52,9 @@ class Step(NamedTuple):
         if self.stage.makes == "results":
             Folder(self.target).require_replaceable(self.command, self.settings)
         self._supply_needs()
-        settings, is_shard = self.settings, getattr(self.settings, "shard", None)
-        with contextlib.ExitStack() as stack:
-            if self.stage.makes == "file":
-                settings = stack.enter_context(OutputFile(settings).writing())
-            elif self.stage.makes == "rows" and not is_shard and Folder(self.target).identities():
-                # Jobs that add rows take turns, so that each finds those of the one before.
-                stack.enter_context(Folder(self.target).turn(self.command))
+        if self.stage.makes != "file":
+            return self.stage.module.run(self.settings)
+        with OutputFile(self.settings).writing() as settings:
             return self.stage.module.run(settings)
 
     def _supply_needs(self) -> None:

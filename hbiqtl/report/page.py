@@ -19,6 +19,8 @@ from hbiqtl.report.figures.downstream import category_labels, enrichment_tests
 from hbiqtl.report.figures.results import Results
 from hbiqtl.report.figures.style import NothingToDrawError, render, short
 from hbiqtl.settings.report import Report
+from hbiqtl.store.additions import entries_of
+from hbiqtl.store.fingerprints import Fingerprint
 
 DPI = 150
 """Of clouds of points; all else is drawn as vectors."""
@@ -75,21 +77,29 @@ def fill(template: str, results: Results, settings: Report, **context: Any) -> s
             for kind in ("annotation", "gene_set")
             if results.has("enrich", f"enrichment_{kind}s")
         },
-        "settings_of": lambda record: list(_settings(record)),
+        "settings_of": lambda stage, record: list(_settings(stage, record)),
     }
     return environment.get_template(template).render()
 
 
-def _settings(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Options and their values. Files go by name and fingerprint, since a path can be private."""
+def _settings(stage: str, record: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Options and their values, and the files of what earlier commands added."""
     for name, files in record["inputs"].items():
-        names = [f"{Path(one['path']).name} ({one['digest'][:8]})" for one in files]
-        yield "listed files" if name == "listed" else _option(name), ", ".join(names)
+        yield "listed files" if name == "listed" else _option(name), _files(files)
     for name, value in record["result_settings"].items():
         if isinstance(value, dict):
             value = [f"{key}={item}" for key, item in value.items()]
         if name not in record["inputs"] and value not in (None, []):
             yield _option(name), ", ".join(value) if isinstance(value, list) else str(value)
+    last = {one["digest"] for files in record["inputs"].values() for one in files}
+    for entry in entries_of(stage, record):
+        if any(one["digest"] not in last for one in entry["inputs"]):
+            yield f"{entry['name']}, added earlier", _files(entry["inputs"])
+
+
+def _files(files: list[Fingerprint]) -> str:
+    """By name and fingerprint, since a path can be private."""
+    return ", ".join(f"{Path(one['path']).name} ({one['digest'][:8]})" for one in files)
 
 
 def _option(name: str) -> str:

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.models.attribution.mixture import CALL_LFSR
+from hbiqtl.scan.chunk_rows import ChunkRows
 from hbiqtl.scan.completion import require_complete
-from hbiqtl.scan.finished import ChunkRows
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store.downstream import BULK
 from hbiqtl.store.run import RunFolder
@@ -53,15 +53,15 @@ class Calls:
         return "\n\nThese published calls cover the kept pairs only; see `fit --keep published`."
 
     def stream(self) -> Iterator[pa.Table]:
-        """All of them, in pieces."""
+        """All of them, a row group at a time."""
         for table in self.tables:
             for rows in row_groups(self.run.path / f"{table}.parquet", self._columns(table)):
                 yield self._long(table, rows)
 
-    def of(self, share: ChunkRows) -> pa.Table:
-        """One chunk's, in one piece."""
-        pieces = (self._long(name, share.read(name, self._columns(name))) for name in self.tables)
-        return pa.concat_tables(pieces).combine_chunks()
+    def of(self, own: ChunkRows) -> pa.Table:
+        """One chunk's."""
+        parts = (self._long(name, own.read(name, self._columns(name))) for name in self.tables)
+        return pa.concat_tables(parts).combine_chunks()
 
     def _columns(self, table: str) -> list[str]:
         if table == "meqtls":
@@ -89,8 +89,7 @@ class Calls:
 
 def covers_published(run: RunFolder) -> bool:
     """Whether `fit` kept every pair that could pass the published threshold."""
-    settings = Scan.from_json(run.scan["settings"])
-    return settings.covers_published()
+    return Scan.from_json(run.scan["settings"]).covers_published()
 
 
 def strength(calls: pa.Table) -> np.ndarray:

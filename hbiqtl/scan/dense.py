@@ -26,7 +26,7 @@ def dense_batches(
 
 
 def estimates_at(
-    visit: FinishedRun, cpg: np.ndarray, variant: np.ndarray, category: np.ndarray
+    run: FinishedRun, cpg: np.ndarray, variant: np.ndarray, category: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """`unshrunk` for ascending rows of the study's `planned`, and rows of the run's variants.
 
@@ -35,14 +35,14 @@ def estimates_at(
     beta, se = np.full((2, len(cpg)), np.nan)
     starts = np.flatnonzero(np.diff(cpg, prepend=-1, append=-1))
     done = 0
-    for cpgs in visit.cpgs(cpg[starts[:-1]]):
+    for cpgs in run.cpgs(cpg[starts[:-1]]):
         own = variant[starts[done] : starts[done + len(cpgs)]]
         lowest, locus = own.min(), None
         needed = np.flatnonzero(np.bincount(own - lowest))
-        wanted = visit.variants.table.take(needed + lowest)
+        wanted = run.variants.table.take(needed + lowest)
         pos, ids = wanted["pos"].to_numpy(), wanted["variant_id"]
         in_locus = np.empty(needed[-1] + 1, np.int64)
-        for batch in dense_batches(visit.dataset, cpgs, visit.read(cpgs.contig, pos, ids)[0]):
+        for batch in dense_batches(run.dataset, cpgs, run.read(cpgs.contig, pos, ids)[0]):
             if batch.locus is not locus:
                 locus = batch.locus
                 in_locus[needed] = locate(locus.variants.pos, locus.variants.ids, pos, ids)

@@ -1,7 +1,6 @@
 """A run with its dataset at hand, for the tasks of the scan and of every later stage."""
 
 import functools
-import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hbiqtl.dataset.build import open_dataset
 from hbiqtl.dataset.cpgs import Cpgs
@@ -26,7 +24,7 @@ from hbiqtl.settings.common import MovedInputs, Resources
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store.cache import Cache
 from hbiqtl.store.run import RunFolder
-from hbiqtl.store.tables import read_arrow, read_parquet, row_groups, write_arrow
+from hbiqtl.store.tables import read_arrow, read_parquet, write_arrow
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -109,6 +107,10 @@ class FinishedRun:
         return RunVariants(read_arrow(folder / "variants.arrow"))
 
     @property
+    def costs(self) -> list[int]:
+        return [chunk.cost for chunk in self.folder.chunks]
+
+    @property
     def worker_bytes(self) -> int:
         """What a task needs that holds one chunk's dosages."""
         return worker_bytes(self.folder.chunks, len(self.dataset.samples))
@@ -160,52 +162,3 @@ def read_variants(run: RunFolder) -> pa.Table:
 
 def cpg_places(genome: Genome, pairs: pa.Table) -> np.ndarray:
     return genome.places(pairs["cpg_chrom"], pairs["cpg_pos"].to_numpy())
-
-
-@dataclass(frozen=True)
-class ChunkRows:
-    """One chunk's part of some tables of pairs."""
-
-    visit: FinishedRun
-    chunk: int
-    groups: dict[str, list[int]]
-    """By table, the row groups that may hold this chunk's CpGs."""
-
-    @property
-    def planned(self) -> pa.Table:
-        chunk = self.visit.folder.chunks[self.chunk]
-        return self.visit.dataset.planned.slice(chunk.start, chunk.stop - chunk.start)
-
-    def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
-        path, ids = self.visit.path / f"{table}.parquet", self.planned["cpg_id"].combine_chunks()
-        groups = row_groups(path, columns, self.groups.get(table, []))
-        return pa.concat_tables(group.filter(pc.is_in(group["cpg_id"], ids)) for group in groups)
-
-    def rows_of(self, pairs: pa.Table) -> np.ndarray:
-        """Each pair's CpG, as a row of the study's `planned`."""
-        ids, start = (
-            self.planned["cpg_id"].combine_chunks(),
-            self.visit.folder.chunks[self.chunk].start,
-        )
-        return pc.index_in(pairs["cpg_id"], ids).to_numpy().astype(np.int64) + start
-
-    @property
-    def contig(self) -> str:
-        return self.planned["contig"][0].as_py()
-
-
-def shares(visit: FinishedRun, tables: Sequence[str]) -> list[ChunkRows]:
-    """The chunks that may have rows in these tables, in the order of the genome."""
-    planned, chunks = visit.dataset.planned, visit.folder.chunks
-    genome = Genome(planned["contig"].unique().to_pylist())
-    places = genome.places(planned["contig"], planned["pos"].to_numpy())
-    first, last = places[[c.start for c in chunks]], places[[c.stop - 1 for c in chunks]]
-    found: dict[int, dict[str, list[int]]] = {}
-    for table in tables:
-        groups = row_groups(visit.path / f"{table}.parquet", ["cpg_chrom", "cpg_pos"])
-        for number, group in enumerate(itertools.islice(groups, 1, None)):
-            held = np.unique(cpg_places(genome, group))
-            reached = np.searchsorted(held, first) < np.searchsorted(held, last, "right")
-            for chunk in np.flatnonzero(reached).tolist():
-                found.setdefault(chunk, {}).setdefault(table, []).append(number)
-    return [ChunkRows(visit, chunk, found[chunk]) for chunk in sorted(found)]

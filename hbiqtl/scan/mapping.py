@@ -3,11 +3,12 @@
 import logging
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
+from hbiqtl.errors import InputError
 from hbiqtl.parallel.tasks import run_tasks
 from hbiqtl.result import Result
 from hbiqtl.scan.plan import WORKER_BASE_BYTES, assign_shards
@@ -19,14 +20,16 @@ from hbiqtl.store.origins import origin_of
 
 log = logging.getLogger(__name__)
 
+Function = Callable[[Any, int, Writers], Mapping[str, int]]
+
 
 @dataclass(frozen=True)
 class Work:
     label: str
-    function: Callable[[Any, int, Writers], Mapping[str, int]]
-    """Of `shared`, a chunk's number and its writers. At module level; it returns counts."""
-    shared: Any
-    """Small, as it travels with every task."""
+    function: Function
+    """Of what `prepare` gave, a chunk's number and its writers. It returns counts."""
+    prepare: Callable[[ChunkedTables], Any]
+    """It gives what all chunks share: something small, as it travels with every task."""
     schemas: dict[str, pa.Schema]
     costs: Sequence[float]
     """One for each chunk. Every shard must arrive at the same."""
@@ -44,16 +47,16 @@ def map_chunks(work: Work, tables: ChunkedTables, settings: Sharded) -> None:
         )
     # Dearest first, so that no worker is left with a long chunk at the end.
     waiting.sort(key=lambda chunk: -work.costs[chunk])
-    light = replace(work, costs=())
-    tasks = [(light, tables, chunk) for chunk in waiting]
+    shared = work.prepare(tables) if waiting else None
+    tasks = [(work.function, shared, work.schemas, tables, chunk) for chunk in waiting]
     for _ in run_tasks(_write_chunk, tasks, settings, work.label, work.worker_bytes):
         pass
 
 
-def _write_chunk(task: tuple[Work, ChunkedTables, int]) -> None:
-    work, tables, chunk = task
-    with tables.writing(chunk, work.schemas) as (writers, counts):
-        counts.update(work.function(work.shared, chunk, writers))
+def _write_chunk(task: tuple[Function, Any, dict[str, pa.Schema], ChunkedTables, int]) -> None:
+    function, shared, schemas, tables, chunk = task
+    with tables.writing(chunk, schemas) as (writers, counts):
+        counts.update(function(shared, chunk, writers))
 
 
 def shard_result(tables: ChunkedTables, settings: Sharded) -> Result | None:
@@ -85,7 +88,9 @@ def map_stage(
     origin = origin_of(settings, sources, options.get("listed", ()))
     identity, inputs = origin["id"], origin["inputs"]
     record = folder.path.absolute() / "stages" / f".{stage}.chunks-{identity}" / "work.json"
-    tables = ChunkedTables(Folder(folder.path.absolute()), record, identity, len(work.costs))
+    tables = ChunkedTables(
+        Folder(folder.path.absolute()), record, identity, len(work.costs), tuple(sources.items())
+    )
 
     def is_finished() -> bool:
         return not record.exists() and folder.is_current(stage, settings)
@@ -96,7 +101,13 @@ def map_stage(
         if not late:
             write_json(record, {"id": identity})
     if not late:
-        map_chunks(work, tables, settings)
+        try:
+            map_chunks(work, tables, settings)
+        except InputError:
+            # What was prepared from a bad input is of no use to the command that mends it.
+            if record.exists() and len(tables.missing()) == tables.n_chunks and not settings.shard:
+                tables.discard()
+            raise
     with folder.turn(stage):
         if not is_finished():
             if waiting := shard_result(tables, settings):
@@ -104,8 +115,10 @@ def map_stage(
             with folder.stage(stage, settings, after, known=inputs, **options) as draft:
                 finish(tables, draft)
             with folder.lock():
-                record.unlink()
-                for leftover in folder.path.glob(f"stages/.{stage}.chunks-*"):
-                    shutil.rmtree(leftover, ignore_errors=True)
+                tables.discard()
+                # Where rows are added, the others may be those of a job that is still at work.
+                if not options.get("extends"):
+                    for leftover in folder.path.glob(f"stages/.{stage}.chunks-*"):
+                        shutil.rmtree(leftover, ignore_errors=True)
     notes = folder.require(stage)["notes"]
     return Result(summary(notes), folder.path, notes)

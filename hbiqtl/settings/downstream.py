@@ -1,16 +1,18 @@
 """Settings of the commands that follow `call`."""
 
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
-from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls, OnRun, Resources
+from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls, OnRun, Resources, Sharded
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clump(OnCalls, MovedInputs, Resources):
+class Clump(OnCalls, MovedInputs, Sharded):
     """Group each CpG's significant variants into independent signals.
 
     Each cell type is clumped on its own, and so is bulk tissue. Writes clumps.parquet and
@@ -29,12 +31,12 @@ class Clump(OnCalls, MovedInputs, Resources):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Coloc(OnCalls, MovedInputs, Resources):
+class Coloc(OnCalls, MovedInputs, Sharded):
     """Test whether meQTLs share their causal variant with GWAS traits.
 
     Runs HyPrColoc on each clump and trait, then asks which cell types each trait's colocalizations
     favour. Clumps are made if needed. Writes coloc.parquet and coloc_enrichment.parquet into the
-    run folder, replacing those of earlier traits.
+    run folder, where new traits join the earlier ones.
 
     Example:
         hbiqtl coloc run --gwas ldl=ldl.tsv.gz --gwas asthma=asthma.regenie --binary asthma
@@ -93,7 +95,7 @@ class Enrich(OnCalls):
 
     The p-value that decides allows for LD and for the number of probes nearby; the published
     Fisher or hypergeometric one stands beside it. Writes enrichment_annotations.parquet and
-    enrichment_gene_sets.parquet into the folder.
+    enrichment_gene_sets.parquet into the folder, where new files join the earlier ones.
 
     Example:
         hbiqtl enrich run --annotation states=chromhmm.bed.gz \\
@@ -129,17 +131,21 @@ class Enrich(OnCalls):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Replicate(OnCalls, MovedInputs, Resources):
+class Replicate(OnCalls, MovedInputs, Sharded):
     """Look the significant pairs up in a second study.
 
     A variant that the second study lacks may be stood in for by one in LD with it. Writes
-    replication.parquet and replication_pairs.parquet into the run folder.
+    replication.parquet and replication_pairs.parquet into the run folder, where a new study joins
+    the earlier ones.
 
     Example:
         hbiqtl replicate run --against sorted_cells.tsv.gz --type-map Mono=CD14
     """
 
     against: Path = setting(reads=True, help="A table of effects and p-values, or another run.")
+    study: str | None = setting(
+        None, metavar="NAME", help="Its name in the tables. Default: the file's, less its ending."
+    )
     type_map: dict[str, str] = setting(
         {}, metavar="OURS=THEIRS", help="The second study's name for a cell type. Repeats."
     )
@@ -154,6 +160,12 @@ class Replicate(OnCalls, MovedInputs, Resources):
     )
     proxies: bool = setting(True, help="Use proxies for variants that the second study lacks.")
     proxy_r2: float = setting(0.6, minimum=0, maximum=1, help="A proxy's r2 must exceed this.")
+
+
+def study_name(path: Path) -> str:
+    """The default for `--study`."""
+    endings = r"(?<=.)(\.(tsv|csv|txt|tab|parquet))?(\.(gz|bgz|bz2|xz|zst|zip))?$"
+    return re.sub(endings, "", Path(os.path.normpath(path.absolute())).name, flags=re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Tables that are written a chunk at a time, by any number of jobs."""
 
 import contextlib
+import shutil
 import uuid
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from hbiqtl.errors import InputError
 from hbiqtl.store.atomic import PARTIAL_PREFIX, read_json, write_json, writing_to
+from hbiqtl.store.cache import Cache
 from hbiqtl.store.folder import Folder
 from hbiqtl.store.tables import RowWriter, row_groups
 
@@ -32,6 +34,13 @@ class ChunkedTables:
     """It lies beside the tables, and has their `id` for as long as they are wanted."""
     id: str
     n_chunks: int
+    sources: tuple[tuple[str, str], ...] = ()
+    """The stages that the chunks are computed from, each with its `id`."""
+
+    @property
+    def cache(self) -> Cache:
+        """For what all the jobs need until the last chunk is done."""
+        return Cache(self.record.parent / "prepared")
 
     @contextlib.contextmanager
     def writing(
@@ -55,6 +64,10 @@ class ChunkedTables:
                     yield writers, counts
                 with self.folder.lock():
                     self._publish(chunk, paths, counts)
+        except Exception:
+            # Files that were replaced under the reader can fail it in any way.
+            self.require_unreplaced()
+            raise
         finally:
             for path in paths.values():
                 path.unlink(missing_ok=True)
@@ -62,6 +75,16 @@ class ChunkedTables:
     def require_unreplaced(self) -> None:
         if not self.record.exists() or read_json(self.record)["id"] != self.id:
             raise InputError(f"{self.folder.path}: another job has replaced these results.")
+        for stage, identity in self.sources:
+            if not self.folder.holds(stage, identity):
+                raise InputError(
+                    f"{self.folder.path}: `{stage}` changed meanwhile. Run this again."
+                )
+
+    def discard(self) -> None:
+        """For tables in a folder of their own."""
+        self.record.unlink(missing_ok=True)
+        shutil.rmtree(self.record.parent, ignore_errors=True)
 
     def path(self, table: str, chunk: int) -> Path:
         return chunk_path(self.record.parent, table, chunk)
@@ -96,12 +119,15 @@ class ChunkedTables:
             (grouped.setdefault(group, {}) if dot else grouped)[item if dot else name] = number
         return grouped
 
+    def rows(self, table: str) -> Iterator[pa.Table]:
+        for chunk in range(self.n_chunks):
+            yield from row_groups(self.path(table, chunk))
+
     def join(self, table: str, schema: pa.Schema, path: Path) -> int:
         """Write a table's chunks end to end as one file, and return its rows."""
         with RowWriter(path, schema) as writer:
-            for chunk in range(self.n_chunks):
-                for rows in row_groups(self.path(table, chunk)):
-                    writer.add(rows)
+            for rows in self.rows(table):
+                writer.add(rows)
         return writer.rows
 
     def _publish(self, chunk: int, paths: dict[str, Path], counts: Counter[str]) -> None:

@@ -65,7 +65,7 @@ _LEAD_TEST = [
 ]
 REPLICATION = pa.schema(
     [
-        *columns(TEXT, "cell_type their_type pairs matching"),
+        *columns(TEXT, "study cell_type their_type pairs matching"),
         *columns(INTEGER, "discovered matched"),
         *columns(
             DOUBLE, "significant same_sign replicated replicated_of_significant effect_correlation"
@@ -74,7 +74,7 @@ REPLICATION = pa.schema(
 )
 REPLICATION_PAIRS = pa.schema(
     [
-        ("cell_type", TEXT),
+        *columns(TEXT, "study cell_type"),
         *PAIR_IDENTITY,
         ("is_lead", FLAG),
         ("beta", DOUBLE),

@@ -21,6 +21,7 @@ from hbiqtl.settings.base import Settings
 from hbiqtl.store.atomic import PARTIAL_PREFIX, read_json, write_json, writing_to
 from hbiqtl.store.fingerprints import Fingerprint, digest_of
 from hbiqtl.store.locks import exclusive
+from hbiqtl.store.migration import upgrade_record
 from hbiqtl.store.origins import Origin, differences, is_of_this_version, is_same, origin_of
 
 FORMAT_VERSION = 2
@@ -108,7 +109,7 @@ class Folder:
         path = self._record_path(stage)
         if not path.exists():
             return None
-        record = read_record(path)
+        record = upgrade_record(stage, read_record(path))
         self._first_seen.setdefault(stage, record["id"])
         return record
 

@@ -40,11 +40,7 @@ def differences(
     """In words, by option. Without `inputs`, only the files that the settings name are compared."""
     # An option that is newer than the result counts as having had its default.
     before = settings.result_settings(defaults=True) | origin["result_settings"]
-    found = [
-        f"{_option(name)} was {_shown(before[name])} and is now {_shown(now)}"
-        for name, now in settings.result_settings().items()
-        if before[name] != now
-    ]
+    found = setting_changes(before, settings.result_settings())
     recorded = dict(origin["inputs"])
     if inputs is None:
         recorded.pop(LISTED, None)
@@ -54,6 +50,14 @@ def differences(
         f"{_option(name)} {_input_change(recorded.get(name, []), inputs.get(name, []))}"
         for name in sorted(old.keys() | new.keys())
         if old.get(name) != new.get(name)
+    ]
+
+
+def setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{_option(name)} was {_shown(before[name])} and is now {_shown(value)}"
+        for name, value in now.items()
+        if before.get(name, value) != value
     ]
 
 

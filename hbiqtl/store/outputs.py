@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hbiqtl.errors import InputError
+from hbiqtl.store.additions import entries_of
 from hbiqtl.store.atomic import require_absent, write_json
 from hbiqtl.store.fingerprints import fingerprint
 from hbiqtl.store.folder import Folder, OlderResultKept, provenance, read_record
@@ -101,10 +102,16 @@ def _depended_on(folder: RunFolder, moved: dict[str, Path]) -> Iterator[Path]:
     yield from _stored(folder)
     scan = folder.stored_scan()
     moves = folder.moves(moved)
-    for record in [*map(folder.require, folder.identities()), *([scan] if scan else [])]:
-        for one in (Path(one["path"]) for group in record["inputs"].values() for one in group):
-            for path in (one, *moves.places(one)):
-                yield from _stored(RunFolder(path)) if path.is_dir() else [path]
+    groups = list(scan["inputs"].values()) if scan else []
+    for stage in folder.identities():
+        record = folder.require(stage)
+        groups += [
+            *record["inputs"].values(),
+            *(one["inputs"] for one in entries_of(stage, record)),
+        ]
+    for one in (Path(one["path"]) for group in groups for one in group):
+        for path in (one, *moves.places(one)):
+            yield from _stored(RunFolder(path)) if path.is_dir() else [path]
 
 
 def _stored(folder: RunFolder) -> list[Path]:

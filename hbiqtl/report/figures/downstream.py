@@ -15,7 +15,7 @@ from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.figures.style import BLUE, FULL, GREY, INK, VERMILION, NothingToDrawError
 from hbiqtl.store.downstream import ANY, BULK
 
-MAX_ROWS = 25
+MAX_ROWS, MAX_STUDIES = 25, 8
 _FOLD_COLOURS = LinearSegmentedColormap.from_list("fold", [BLUE, "#f7f7f5", VERMILION])
 _DOUBLINGS = 3
 """The colours run from 1/8 to 8, so that they mean the same in every figure."""
@@ -131,22 +131,29 @@ def replication(results: RunResults) -> Figure:
     table = results.table("replicate", "replication")
     table = table[(table["matched"] > 0) & (table["pairs"] == "all")]
     if table.empty:
-        raise NothingToDrawError("No significant pair was found in the second study.")
+        raise NothingToDrawError("No significant pair was found in a second study.")
     # The last row of a type includes proxies, if they were used.
-    table = table.drop_duplicates("cell_type", keep="last").set_index("cell_type")
-    labels = {name: text for name, text in category_labels(results).items() if name in table.index}
-    table = table.loc[list(labels)]
-    figure = style.new_figure(style.HALF + 1.2, 1.0 + 0.33 * max(len(labels), 3), labels.values())
-    axes = figure.subplots()
-    rows = style.name_rows(axes, labels.values())
-    axes.hlines(rows, 0, 1, color=style.PALE, linewidth=0.8, zorder=0)
-    keys = []
-    for column, name, colour, marker, chance in (
-        ("same_sign", "Same sign", INK, "o", 0.5),
-        ("replicated", "Same sign and p < 0.05", style.ACCENT, "s", 0.025),
-    ):
-        axes.axvline(chance, color=colour, linewidth=0.9, linestyle=":")
-        keys += axes.plot(table[column], rows, marker, color=colour, label=name)
+    table = table.drop_duplicates(["study", "cell_type"], keep="last").set_index("cell_type")
+    studies = style.short_names(table["study"].unique()[:MAX_STUDIES], 40)
+    types = {name: text for name, text in category_labels(results).items() if name in table.index}
+    owns = [table[table["study"] == study] for study in studies]
+    heights = [0.33 * max(len(own), 3 if len(owns) == 1 else 1) for own in owns]
+    figure = style.new_figure(
+        style.HALF + 1.2, 1.0 + sum(heights) + 0.35 * len(owns), types.values()
+    )
+    panels = figure.subplots(len(owns), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for axes, title, own in zip(panels, studies.values(), owns, strict=True):
+        own = own.loc[[name for name in types if name in own.index]]
+        rows = style.name_rows(axes, [types[name] for name in own.index])
+        axes.hlines(rows, 0, 1, color=style.PALE, linewidth=0.8, zorder=0)
+        axes.set_title(title)
+        keys = []
+        for column, name, colour, marker, chance in (
+            ("same_sign", "Same sign", INK, "o", 0.5),
+            ("replicated", "Same sign and p < 0.05", style.ACCENT, "s", 0.025),
+        ):
+            axes.axvline(chance, color=colour, linewidth=0.9, linestyle=":")
+            keys += axes.plot(own[column], rows, marker, color=colour, label=name)
     axes.set(xlim=(-0.01, 1.03), xlabel="Share of the pairs found in the second study")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     style.legend_below(figure, [*keys, style.key("Each by chance", GREY, "", linestyle=":")])

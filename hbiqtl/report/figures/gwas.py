@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -37,10 +36,6 @@ def gwas_tracks(inputs: RawInputs, name: str, signals: Sequence[Signal]) -> list
 
 def _reopen_trait(inputs: RawInputs, name: str) -> Trait:
     """Its files may have moved, but must not have changed."""
-    results = inputs.results
-    trait = Trait.from_json(results.traits[name])
-    recorded = {
-        Path(one["path"]): one for own in results.records["coloc"]["inputs"].values() for one in own
-    }
-    files = tuple(inputs.run.sources.find(recorded[path]) for path in trait.files)
+    entry = inputs.results.traits[name]
+    trait, files = Trait.from_json(entry), tuple(map(inputs.run.sources.find, entry["inputs"]))
     return dataclasses.replace(trait, files=files)

@@ -21,16 +21,16 @@ def rows_where(
     columns: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """The rows that `wanted` marks by their `key`. Other columns are read only where it does."""
-    pieces = []
+    parts = []
     for path in paths:
         none, *masks = (wanted(group[key]) for group in row_groups(path, [key]))
         hits = {number: mask for number, mask in enumerate(masks) if pc.any(mask).as_py()}
         groups = zip(row_groups(path, columns, hits), [none, *hits.values()], strict=True)
         for group, mask in groups:
-            pieces.append(group.filter(mask))
+            parts.append(group.filter(mask))
             # Arrow would hold on to the memory of several groups.
             pa.default_memory_pool().release_unused()
-    return pa.concat_tables(pieces).to_pandas()
+    return pa.concat_tables(parts).to_pandas()
 
 
 def flagged_rows(path: Path, flag: str, columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -42,7 +42,7 @@ def run(settings: Call) -> Result:
     work = Work(
         "Call",
         call_chunk,
-        (folder.path.absolute(), rules),
+        lambda _: (folder.path.absolute(), rules),
         table_schemas(types),
         folder.scan["chunk_costs"],
     )

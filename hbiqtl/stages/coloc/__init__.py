@@ -1,5 +1,6 @@
 """`hbiqtl coloc`: which meQTLs share a causal variant with a trait, and in which cell types."""
 
+import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,47 +13,99 @@ from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.gwas import Trait, check_start
 from hbiqtl.inputs.traits import read_traits
 from hbiqtl.models.downstream.enrichment import cell_type_enrichment
-from hbiqtl.result import text_table
+from hbiqtl.result import Result, text_table
 from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.chunk_rows import find_row_groups
 from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.mapping import Work, map_stage
 from hbiqtl.settings.downstream import Coloc
-from hbiqtl.stages.coloc.regions import cached_regions
-from hbiqtl.stages.coloc.trait import colocalize, read_trait
+from hbiqtl.stages.coloc.chunk import Shared, colocalize
+from hbiqtl.stages.coloc.traits import Gwas, prepare_traits, read_trait
+from hbiqtl.store.additions import Additions, Entry, entries_of, new_entry
+from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.downstream import COLOC, COLOC_ENRICHMENT
-from hbiqtl.store.tables import RowWriter, row_groups, write_parquet
+from hbiqtl.store.folder import Draft
+from hbiqtl.store.tables import write_parquet
 
 log = logging.getLogger(__name__)
 
 MIN_COLOCALIZED = 10
 """A trait with fewer takes no part in the cell-type enrichment."""
+_SHARED = ("calls", "region", "flank", "meqtl_prior_sd")
+
+
+def run(settings: Coloc) -> Result:
+    run = FinishedRun.of(settings.run, settings)
+    calls, traits = Calls(run.folder, settings.calls), _traits(settings)
+    left_out, entries = _left_out(settings, calls.categories), _entries(run, traits)
+    extends = _additions(run, settings, entries).extends
+
+    @functools.cache
+    def prepare(tables: ChunkedTables) -> Shared:
+        groups = find_row_groups(run, ["clumps", "clump_members"])
+        return Shared(run, groups, settings, prepare_traits(run, traits, tables.cache, settings))
+
+    def finish(tables: ChunkedTables, draft: Draft) -> None:
+        additions, totals = _additions(run, settings, entries), tables.totals()
+        found = (
+            _findings(entry, gwas, totals, number)
+            for number, (entry, gwas) in enumerate(
+                zip(entries, prepare(tables).traits, strict=True)
+            )
+        )
+        additions.record(draft, found)
+        clumps = run.folder.require("clump")["notes"]["clumps"]
+        additions.write(draft, "coloc.parquet", COLOC, tables.rows("coloc"))
+        draft.notes |= {"clumps": clumps, "left_out": left_out}
+        table = pa.Table.from_pylist(list(_enrichment(draft.notes)), COLOC_ENRICHMENT)
+        write_parquet(draft.path("coloc_enrichment.parquet"), table)
+
+    return map_stage(
+        Work("Coloc", colocalize, prepare, {"coloc": COLOC}, run.costs, run.worker_bytes),
+        run.folder,
+        "coloc",
+        settings,
+        ["clump"],
+        finish,
+        lambda notes: _summary(notes) + calls.caveat,
+        listed=[path for one in traits if one.name not in settings.gwas for path in one.files],
+        extends=extends,
+    )
 
 
 def check_inputs(settings: Coloc) -> None:
     """New clumps delete the earlier colocalizations, which a bad file must not cost."""
-    visit = FinishedRun.of(settings.run, settings)
+    run = FinishedRun.of(settings.run, settings)
     for trait in read_traits(settings):
-        (read_trait if visit.folder.record("coloc") else check_start)(trait, visit.variants)
+        (read_trait if run.folder.record("coloc") else check_start)(trait, run.variants)
 
 
-def run(settings: Coloc) -> str:
-    visit = FinishedRun.of(settings.run, settings)
-    folder, left_out = (
-        visit.folder,
-        _left_out(settings, Calls(visit.folder, settings.calls).categories),
-    )
-    traits = [Trait.from_json(trait.to_json()) for trait in read_traits(settings)]
+def _traits(settings: Coloc) -> list[Trait]:
+    """With absolute paths, for the workers."""
+    return [Trait.from_json(trait.to_json()) for trait in read_traits(settings)]
+
+
+def _entries(run: FinishedRun, traits: list[Trait]) -> list[Entry]:
+    known, entries = entries_of("coloc", run.folder.record("coloc")), []
     for trait in traits:
-        check_start(trait, visit.variants)
-    regions, clumps = cached_regions(visit, settings), folder.require("clump")["notes"]["clumps"]
-    listed = [path for trait in traits if trait.name not in settings.gwas for path in trait.files]
-    with folder.stage("coloc", settings, after=["clump"], listed=listed) as draft:
-        results = _test_traits(visit, traits, regions, settings, draft.path("coloc.parquet"))
-        included = {name: n for name, n in clumps.items() if n and name not in left_out}
-        enrichment = list(_enrichment(results, included))
-        table = pa.Table.from_pylist(enrichment, COLOC_ENRICHMENT)
-        write_parquet(draft.path("coloc_enrichment.parquet"), table)
-        draft.notes = {"traits": results, "clumps": clumps, "left_out": left_out}
-    return _summary(results, enrichment)
+        own = trait.to_json()
+        del own["assumes_sd_units"]
+        entries.append(
+            new_entry("trait", own.pop("name"), map(Path, own.pop("files")), known, **own)
+        )
+    return entries
+
+
+def _additions(run: FinishedRun, settings: Coloc, entries: list[Entry]) -> Additions:
+    return Additions(run.folder, "coloc", settings, entries, _SHARED, ["leave_out"])
+
+
+def _findings(entry: Entry, gwas: Gwas, totals: dict[str, Any], number: int) -> Entry:
+    counted = {
+        "clumps_tested": totals.get("tested", {}).get(str(number), 0),
+        "colocalized": totals.get(str(number), {}),
+    }
+    return entry | gwas.trait.to_json() | gwas.notes() | counted
 
 
 def _left_out(settings: Coloc, categories: list[str]) -> list[str]:
@@ -68,30 +121,10 @@ def _left_out(settings: Coloc, categories: list[str]) -> list[str]:
     return names
 
 
-def _test_traits(
-    visit: FinishedRun, traits: list[Trait], regions: list[Path], settings: Coloc, out: Path
-) -> list[dict[str, Any]]:
-    tasks = [(visit, trait, regions, out.with_name(f"trait-{i}")) for i, trait in enumerate(traits)]
-    results = {}
-    for result in visit.work(colocalize, tasks, settings, "Traits"):
-        results[result["name"]] = result
-        counts = ", ".join(f"{n:,} {why}" for why, n in result["variants"].items() if n)
-        log.info("%s: %s", result["name"], counts.replace("_", " "))
-        if not result["binary"] and (result["median_se"] or 0) > result["prior_sd"]:
-            log.warning(
-                "%s: standard errors (median %.3g) exceed the prior SD (%g), so little can "
-                "colocalize. If its units are not SDs, set --prior-sd to 0.15 of the trait's SD.",
-                *(result[key] for key in ("name", "median_se", "prior_sd")),
-            )
-    with RowWriter(out, COLOC) as writer:
-        for *_, part in tasks:
-            for rows in row_groups(part):
-                writer.add(rows)
-            part.unlink()
-    return [results[trait.name] for trait in traits]
-
-
-def _enrichment(results: list[dict[str, Any]], clumps: dict[str, int]) -> Iterator[dict[str, Any]]:
+def _enrichment(notes: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Over all the traits, whichever command added them."""
+    results = notes["traits"]
+    clumps = {name: n for name, n in notes["clumps"].items() if n and name not in notes["left_out"]}
     found = {one["name"]: [one["colocalized"].get(name, 0) for name in clumps] for one in results}
     found = {trait: counts for trait, counts in found.items() if sum(counts) >= MIN_COLOCALIZED}
     for trait, counts in found.items():
@@ -113,9 +146,9 @@ def _enrichment(results: list[dict[str, Any]], clumps: dict[str, int]) -> Iterat
             }
 
 
-def _summary(results: list[dict[str, Any]], enrichment: list[dict[str, Any]]) -> str:
-    rows = []
-    for one in results:
+def _summary(notes: dict[str, Any]) -> str:
+    rows, enrichment = [], list(_enrichment(notes))
+    for one in notes["traits"]:
         tests = [row for row in enrichment if row["trait"] == one["name"]]
         enriched = ", ".join(row["cell_type"] for row in tests if row["significant"])
         counts = one["variants"]["used"], one["clumps_tested"], sum(one["colocalized"].values())

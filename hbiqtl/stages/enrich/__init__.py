@@ -1,6 +1,5 @@
 """`hbiqtl enrich`: meQTLs or markers in annotations and gene sets."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,19 +8,21 @@ from hbiqtl.errors import InputError
 from hbiqtl.inputs.annotations import Intervals, is_bed, read_annotation, read_gene_intervals
 from hbiqtl.inputs.gene_sets import read_gene_sets
 from hbiqtl.inputs.manifest import Manifest, read_manifest
-from hbiqtl.result import text_table
+from hbiqtl.result import Result, text_table
+from hbiqtl.scan.calls import Calls
 from hbiqtl.settings.downstream import Enrich
-from hbiqtl.stages.enrich.tables import Columns, annotation_rows, gene_set_rows
+from hbiqtl.stages.enrich.tables import Columns, annotation_rows, gene_set_rows, with_q_values
 from hbiqtl.stages.enrich.universe import marker_universes, run_universe
 from hbiqtl.store import markers
+from hbiqtl.store.additions import Additions, Entry, entries_of, new_entry
 from hbiqtl.store.downstream import annotation_enrichment, gene_set_enrichment
 from hbiqtl.store.run import RunFolder
-from hbiqtl.store.tables import table_of, write_parquet
+from hbiqtl.store.tables import read_parquet, table_of, write_parquet
 
 SHOWN = 10
 
 
-def run(settings: Enrich) -> str:
+def run(settings: Enrich) -> Result:
     folder = RunFolder(settings.run)
     of_markers = folder.record(markers.STAGE) is not None
     if not of_markers and folder.stored_scan() is None:
@@ -37,30 +38,45 @@ def run(settings: Enrich) -> str:
     genes = _read_genes(settings.genes) if settings.genes else None
     keys = ["group", "model"] if of_markers else ["cell_type"]
 
-    with folder.stage("enrich", settings, after=[markers.STAGE if of_markers else "call"]) as draft:
-        if of_markers:
-            manifest = genes if isinstance(genes, Manifest) else None
-            universes = list(marker_universes(settings.run, settings.positions, manifest))
-        else:
-            universes = [run_universe(folder, settings.calls)]
-        tables = {}
-        if annotations:
-            rows = (one for u in universes for one in annotation_rows(u, annotations))
-            tables["annotation"] = _table(annotation_enrichment(keys), rows)
-        if genes is not None and settings.genes:
-            rows = (one for u in universes for one in gene_set_rows(u, genes, settings.genes, sets))
-            tables["gene_set"] = _table(gene_set_enrichment(keys), rows)
-        for kind, table in tables.items():
-            write_parquet(draft.path(f"enrichment_{kind}s.parquet"), table)
-        draft.notes = {
-            "keys": keys,
-            "universes": [
-                {"units": len(u.places), "without_position": int((u.places < 0).sum())}
-                for u in universes
-            ],
-            "gene_sets_read": sum(map(len, sets.values())),
-        }
-    return "\n\n".join(_summary(kind, table, keys) for kind, table in tables.items())
+    entries, after = _entries(folder, settings), [markers.STAGE if of_markers else "call"]
+    with folder.turn("enrich"):
+        additions = Additions(folder, "enrich", settings, entries, ["calls"])
+        with folder.stage("enrich", settings, after, extends=additions.extends) as draft:
+            if of_markers:
+                manifest = genes if isinstance(genes, Manifest) else None
+                universes = list(marker_universes(settings.run, settings.positions, manifest))
+            else:
+                universes = [run_universe(folder, settings.calls)]
+            found: dict[str, list[Columns]] = {"annotation": [], "gene_set": []}
+            for universe in universes:
+                if annotations:
+                    found["annotation"] += annotation_rows(universe, annotations)
+                if genes is not None and settings.genes:
+                    found["gene_set"] += gene_set_rows(universe, genes, settings.genes, sets)
+            kinds = {entry["kind"] for entry in additions.record(draft, entries)}
+            tables = {kind: _table(kind, keys, found[kind], additions) for kind in sorted(kinds)}
+            for kind, table in tables.items():
+                write_parquet(draft.path(f"enrichment_{kind}s.parquet"), table)
+            draft.notes |= {
+                "keys": keys,
+                "universes": [
+                    {"units": len(u.places), "without_position": int((u.places < 0).sum())}
+                    for u in universes
+                ],
+            }
+    summary = "\n\n".join(_summary(kind, table, keys) for kind, table in tables.items())
+    caveat = "" if of_markers else Calls(folder, settings.calls).caveat
+    return Result(summary + caveat, folder.path, draft.notes)
+
+
+def _entries(folder: RunFolder, settings: Enrich) -> list[Entry]:
+    """Gene-set files go by their names, as in the table's `file`."""
+    known = entries_of("enrich", folder.record("enrich"))
+    genes, positions = ([path] if path else [] for path in (settings.genes, settings.positions))
+    files = {("annotation", name): [path] for name, path in settings.annotation.items()}
+    for path in settings.gene_sets:
+        files.setdefault(("gene_set", path.name), [*genes]).append(path)
+    return [new_entry(*key, [*paths, *positions], known) for key, paths in files.items()]
 
 
 def _read_genes(path: Path) -> Intervals | Manifest:
@@ -74,8 +90,28 @@ def _read_genes(path: Path) -> Intervals | Manifest:
     return manifest
 
 
-def _table(schema: pa.Schema, pieces: Iterable[Columns]) -> pa.Table:
-    return pa.concat_tables([schema.empty_table(), *(table_of(schema, one) for one in pieces)])
+def _table(kind: str, keys: list[str], found: list[Columns], additions: Additions) -> pa.Table:
+    """The rows that are kept, and the new ones."""
+    schema = (annotation_enrichment if kind == "annotation" else gene_set_enrichment)(keys)
+    unknown = ("q_value", "q_hypergeometric", "significant")
+    parts = [schema.empty_table()]
+    if kept := [entry["name"] for entry in additions.kept if entry["kind"] == kind]:
+        rows = read_parquet(additions.folder.path / f"enrichment_{kind}s.parquet", schema.names)
+        names = [entry["name"] for entry in additions.earlier if entry["kind"] == kind]
+        labels = rows["annotation" if kind == "annotation" else "file"].to_pylist()
+        is_kept = {label: _owner(label, names) in kept for label in set(labels)}
+        parts.append(rows.filter(pa.array(map(is_kept.get, labels), pa.bool_())).cast(schema))
+    for one in found:
+        parts.append(
+            table_of(schema, {name: pa.nulls(len(one["p_value"])) for name in unknown} | one)
+        )
+    rows = with_q_values(pa.concat_tables(parts).to_pandas(), keys)
+    return pa.Table.from_pandas(rows, schema, preserve_index=False).replace_schema_metadata()
+
+
+def _owner(label: str, names: list[str]) -> str:
+    """An annotation's rows are called NAME or NAME:label, and a NAME may have a colon itself."""
+    return max((name for name in names if f"{label}:".startswith(f"{name}:")), key=len)
 
 
 def _summary(kind: str, table: pa.Table, keys: list[str]) -> str:

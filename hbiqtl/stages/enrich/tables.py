@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
@@ -82,7 +83,6 @@ def gene_set_rows(
             "all_hits": np.full(len(sizes), hit.sum()),
             "all_genes": np.full(len(sizes), len(hit)),
             "p_hypergeometric": published,
-            "q_hypergeometric": bh_q_values(published),
             "hit_genes": pc.binary_join(
                 pa.ListArray.from_arrays(np.r_[0, found.cumsum()], hit_names), ","
             ),
@@ -120,7 +120,6 @@ def _gene_key(name: str) -> str:
 
 
 def _lead_columns(panel: Panel, leads: float, test: LeadTest, p: np.ndarray) -> Columns:
-    q = bh_q_values(p)
     return {
         **{name: [value] * len(p) for name, value in panel.key.items()},
         "leads": np.full(len(p), round(leads)),
@@ -128,6 +127,14 @@ def _lead_columns(panel: Panel, leads: float, test: LeadTest, p: np.ndarray) -> 
         "leads_expected": test.expected,
         "fold": test.observed / np.where(test.expected > 0, test.expected, np.nan),
         "p_value": p,
-        "q_value": q,
-        "significant": q < LEVEL,
     }
+
+
+def with_q_values(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Each panel's rows together, corrected as one family whichever command added them."""
+    panel = rows.groupby(keys, sort=False).ngroup()
+    for p, q in (("p_value", "q_value"), ("p_hypergeometric", "q_hypergeometric")):
+        if p in rows:
+            rows[q] = rows[p].groupby(panel).transform(lambda own: bh_q_values(own.to_numpy(float)))
+    rows["significant"] = rows["q_value"] < LEVEL
+    return rows.iloc[np.argsort(panel, kind="stable")]

@@ -16,6 +16,7 @@ from hbiqtl.inputs.positions import read_positions
 from hbiqtl.models.downstream.lead_enrichment import expected_leads, exposure_covariates
 from hbiqtl.scan.calls import Calls, strongest
 from hbiqtl.scan.finished import read_variants
+from hbiqtl.settings.scan import Scan
 from hbiqtl.store.downstream import ANY
 from hbiqtl.store.markers import COMMON
 from hbiqtl.store.run import RunFolder
@@ -75,7 +76,7 @@ def run_universe(run: RunFolder, rule: str) -> Universe:
         tested.table["af"].to_numpy(),
         np.sort(tested.genome.places(cpgs["chrom"], cpgs["cpg_pos"].to_numpy())),
         leads["distance"].to_numpy(),
-        min(run.scan["settings"]["window"], CONTIG_SPAN // 2),
+        Scan.from_json(run.scan["settings"]).reach(),
     )
     panels = []
     for number, name in enumerate(names):

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pysam
 
 from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.result import Result
 from hbiqtl.scan.calls import Calls
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.finished import FinishedRun
@@ -27,10 +28,10 @@ from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import read_parquet, row_groups
 from hbiqtl.store.tsv import body_lines, header_line
 
-_LONGEST_FOR_TBI = 2**29
+MAX_TBI_POSITION = 2**29
 
 
-def run(settings: Export) -> str:
+def run(settings: Export) -> Result:
     folder, out = RunFolder(settings.run), settings.out
     if settings.format != "tsv" or folder.record(markers.STAGE) is None:
         require_complete(folder)
@@ -40,20 +41,20 @@ def run(settings: Export) -> str:
     if settings.format == "hbi" and not is_selective(settings):
         kept = (rows for path in folder.parts("pairs") for rows in row_groups(path))
         return _wrote(_write(out, (hbi_layout(rows, folder.cell_types) for rows in kept)), out)
-    visit = FinishedRun.of(settings.run, settings)
+    run = FinishedRun.of(settings.run, settings)
     rows = (
-        _smr_rows(visit, settings)
+        _smr_rows(run, settings)
         if settings.format == "smr"
-        else selected(settings, visit.dataset.planned)
+        else selected(settings, run.dataset.planned)
     )
     if settings.format == "design":
-        table, variant = design_table(visit, settings, rows)
+        table, variant = design_table(run, settings, rows)
         count = _write(out, [table], private=True)
-        return f"{_wrote(count, out)}, for {settings.cpg[0]} and {variant}. Only you can read it."
+        return _wrote(count, out, f", for {settings.cpg[0]} and {variant}. Only you can read it.")
     if settings.format == "dense":
-        return _write_indexed(visit, settings, rows)
+        return _write_indexed(run, settings, rows)
     with atomic_path(out) as partial:
-        return _wrote(write_pairs(visit, settings, rows, partial), out)
+        return _wrote(write_pairs(run, settings, rows, partial), out)
 
 
 def _require_free(path: Path, settings: Export) -> None:
@@ -61,8 +62,8 @@ def _require_free(path: Path, settings: Export) -> None:
     require_free(path, RunFolder(settings.run), settings.moved, settings.overwrite, read)
 
 
-def _wrote(count: int, out: Path) -> str:
-    return f"Wrote {count:,} rows to {out}"
+def _wrote(count: int, out: Path, more: str = "") -> Result:
+    return Result(f"Wrote {count:,} rows to {out}{more}", out, {"rows": count})
 
 
 def _write(out: Path, tables: Iterable[pa.Table], private: bool = False) -> int:
@@ -88,14 +89,14 @@ def _stored(folder: RunFolder, settings: Export) -> Iterator[pa.Table]:
         raise InputError(
             f"{folder.path}: has no table {shown(name)}; it has {examples([*tables], 30)}."
         )
-    pieces = (rows for path in tables[name] for rows in row_groups(path))
+    parts = (rows for path in tables[name] for rows in row_groups(path))
     if not is_selective(settings):
-        return pieces
+        return parts
     if "cpg_id" not in pq.read_schema(tables[name][0]).names:
         raise InputError(f"The table {shown(name)} has no CpGs to choose among.")
     cpgs = _all_cpgs(folder, is_run)
     ids = cpgs["cpg_id"].take(selected(settings, cpgs)).combine_chunks()
-    return (rows.filter(pc.is_in(rows["cpg_id"], ids)) for rows in pieces)
+    return (rows.filter(pc.is_in(rows["cpg_id"], ids)) for rows in parts)
 
 
 def _all_cpgs(folder: RunFolder, is_run: bool) -> pa.Table:
@@ -106,25 +107,25 @@ def _all_cpgs(folder: RunFolder, is_run: bool) -> pa.Table:
     return cpgs.rename_columns({"cpg_pos": "pos"})
 
 
-def _smr_rows(visit: FinishedRun, settings: Export) -> np.ndarray:
+def _smr_rows(run: FinishedRun, settings: Export) -> np.ndarray:
     """The CpGs chosen, or else those with a meQTL in the cell type."""
-    names, name = [*visit.folder.cell_types, BULK], settings.cell_type or BULK
+    names, name = [*run.folder.cell_types, BULK], settings.cell_type or BULK
     if name not in names:
         raise InputError(f"--cell-type is {shown(name)}; choose from {examples(names, 21)}.")
     if is_selective(settings):
-        return selected(settings, visit.dataset.planned)
-    pieces = Calls(visit.folder, "calibrated").stream()
-    ids = [p["cpg_id"].filter(pc.equal(p["category"], names.index(name))).unique() for p in pieces]
-    return np.flatnonzero(pc.is_in(visit.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
+        return selected(settings, run.dataset.planned)
+    parts = Calls(run.folder, "calibrated").stream()
+    ids = [p["cpg_id"].filter(pc.equal(p["category"], names.index(name))).unique() for p in parts]
+    return np.flatnonzero(pc.is_in(run.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
 
 
-def _write_indexed(visit: FinishedRun, settings: Export, rows: np.ndarray) -> str:
-    csi = pc.max(visit.variants.table["pos"], min_count=0).as_py() or 0
-    index = Path(f"{settings.out}.{'csi' if csi >= _LONGEST_FOR_TBI else 'tbi'}")
+def _write_indexed(run: FinishedRun, settings: Export, rows: np.ndarray) -> Result:
+    csi = pc.max(run.variants.table["pos"], min_count=0).as_py() or 0
+    index = Path(f"{settings.out}.{'csi' if csi >= MAX_TBI_POSITION else 'tbi'}")
     _require_free(index, settings)
-    chrom, pos = map(dense(visit.folder.cell_types).names.index, ("chrom", "pos"))
+    chrom, pos = map(dense(run.folder.cell_types).names.index, ("chrom", "pos"))
     with atomic_path(index) as partial_index, atomic_path(settings.out) as partial:
-        count = write_pairs(visit, settings, rows, partial)
+        count = write_pairs(run, settings, rows, partial)
         try:
             pysam.tabix_index(
                 str(partial),
@@ -137,4 +138,4 @@ def _write_indexed(visit: FinishedRun, settings: Export, rows: np.ndarray) -> st
             )
         except OSError:
             raise InputError(f"{index}: could not be written. Is the disk full?") from None
-    return f"{_wrote(count, settings.out)}, and its index"
+    return _wrote(count, settings.out, ", and its index")

@@ -15,13 +15,13 @@ from hbiqtl.settings.downstream import Export
 from hbiqtl.store.tables import by_type
 
 
-def design_table(visit: FinishedRun, settings: Export, rows: np.ndarray) -> tuple[pa.Table, str]:
+def design_table(run: FinishedRun, settings: Export, rows: np.ndarray) -> tuple[pa.Table, str]:
     """The table, and the variant's ID. Prefixes keep any two of the users' names apart."""
-    dataset = visit.dataset
+    dataset = run.dataset
     if len(rows) > 1:
         names = ", ".join(dataset.planned["cpg_id"].take(rows).to_pylist())
         raise InputError(f"--format design is for one CpG; choose among {names}.")
-    (batch,) = dense_batches(dataset, next(visit.cpgs(rows)))
+    (batch,) = dense_batches(dataset, next(run.cpgs(rows)))
     variant = _variant(batch, settings)
     proportions, dosage = (
         dataset.design.proportions.T,

@@ -31,26 +31,26 @@ DENSE_HEADER_MARK = '"'
 
 
 class Task(NamedTuple):
-    visit: FinishedRun
+    run: FinishedRun
     settings: Export
     rows: np.ndarray
     """Of the study's `planned`, on one contig."""
     span: tuple[int, int] | None
     """Only the variants from one position to another; None for the whole windows."""
     repeats: pa.Array | None
-    """For SMR, the IDs that several variants share."""
+    """For SMR, the IDs that several variants own."""
     out: Path
 
 
-def write_pairs(visit: FinishedRun, settings: Export, rows: np.ndarray, path: Path) -> int:
+def write_pairs(run: FinishedRun, settings: Export, rows: np.ndarray, path: Path) -> int:
     """Write the pairs of these rows of `planned`, and return their number."""
-    repeats = smr_repeats(visit.variants.table["variant_id"]) if settings.format == "smr" else None
+    repeats = smr_repeats(run.variants.table["variant_id"]) if settings.format == "smr" else None
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.absolute().parent) as scratch:
-        plan = enumerate(_plan(visit, rows, by_variant=settings.format == "dense"))
-        tasks = [Task(visit, settings, *own, repeats, Path(scratch, str(i))) for i, own in plan]
-        count = sum(visit.work(_write_task, tasks, settings, "Export"))
+        plan = enumerate(_plan(run, rows, by_variant=settings.format == "dense"))
+        tasks = [Task(run, settings, *own, repeats, Path(scratch, str(i))) for i, own in plan]
+        count = sum(run.work(_write_task, tasks, settings, "Export"))
         with path.open("wb") as file:
-            file.write(encoded(_header(settings, visit.dataset.cell_types, repeats), settings.out))
+            file.write(encoded(_header(settings, run.dataset.cell_types, repeats), settings.out))
             for task in tasks:
                 with task.out.open("rb") as part:
                     shutil.copyfileobj(part, file, 2**20)
@@ -69,11 +69,11 @@ def _header(settings: Export, cell_types: list[str], repeats: pa.Array | None) -
 
 
 def _plan(
-    visit: FinishedRun, rows: np.ndarray, by_variant: bool
+    run: FinishedRun, rows: np.ndarray, by_variant: bool
 ) -> Iterator[tuple[np.ndarray, tuple[int, int] | None]]:
     """Tasks in the order of the file: runs of CpGs, or for tabix, runs of variants."""
-    tested, window = visit.variants, visit.dataset.window
-    for cpgs in visit.cpgs(rows):
+    tested, window = run.variants, run.dataset.window
+    for cpgs in run.cpgs(rows):
         own, rows = rows[: len(cpgs)], rows[len(cpgs) :]
         origin = tested.genome.start(cpgs.contig)
         first, stop = between(tested.places, origin + cpgs.pos - window, origin + cpgs.pos + window)
@@ -109,8 +109,8 @@ def _write_task(task: Task) -> int:
 
 
 def _tables(task: Task) -> Iterator[pa.Table]:
-    dataset, settings = task.visit.dataset, task.settings
-    (cpgs,), types = task.visit.cpgs(task.rows), dataset.cell_types
+    dataset, settings = task.run.dataset, task.settings
+    (cpgs,), types = task.run.cpgs(task.rows), dataset.cell_types
     variants = dataset.genotypes.read(cpgs.contig, *task.span) if task.span else None
     if settings.format == "smr":
         category = [*types, BULK].index(settings.cell_type or BULK)
@@ -119,7 +119,7 @@ def _tables(task: Task) -> Iterator[pa.Table]:
             estimates = unshrunk(batch, cpg, variant, np.full(len(cpg), category))
             yield smr_layout(_identity(batch, cpg, variant), *estimates, task.repeats)
         return
-    priors, locus, locus_priors = priors_of(task.visit), None, None
+    priors, locus, locus_priors = priors_of(task.run), None, None
     for batch in dense_batches(dataset, cpgs, variants):
         if priors and batch.locus is not locus:
             locus, locus_priors = batch.locus, priors.for_locus(batch.locus)
@@ -129,7 +129,7 @@ def _tables(task: Task) -> Iterator[pa.Table]:
         )
         pairs = (Pairs.test if settings.format == "dense" else Pairs.untested)(batch, cpg, variant)
         fit = pairs.least_squares(np.full(len(cpg), settings.format == "dense"))
-        columns = pairs.columns(pairs.bulk(fit), pairs.hbi(fit, task.visit.options, prior))
+        columns = pairs.columns(pairs.bulk(fit), pairs.hbi(fit, task.run.options, prior))
         if settings.format == "hbi":
             unit = batch.locus.dosages.sd[variant] if settings.per_sd else 1.0
             yield hbi_layout(table_of(schemas.pairs(types), columns), types, unit)

@@ -62,7 +62,7 @@ def run(settings: Fit) -> Result:
 
     shared = FinishedRun.of(folder.path, MovedInputs(cache=sources.cache.path))
     tables = table_schemas(dataset.cell_types, priors is not None)
-    work = Work("Scan", scan_chunk, shared, tables, scan["chunk_costs"], needed)
+    work = Work("Scan", scan_chunk, lambda _: shared, tables, scan["chunk_costs"], needed)
     map_chunks(work, folder.scanned, settings)
     with folder.lock():
         if waiting := shard_result(folder.scanned, settings):

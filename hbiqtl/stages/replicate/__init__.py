@@ -1,9 +1,8 @@
 """`hbiqtl replicate`: how many significant pairs a second study bears out."""
 
+import functools
 import logging
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,19 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.models.downstream.replication import agreement
-from hbiqtl.result import text_table
+from hbiqtl.result import Result, text_table
 from hbiqtl.scan.calls import Calls
-from hbiqtl.scan.finished import FinishedRun, shares
-from hbiqtl.settings.downstream import Replicate
-from hbiqtl.stages.replicate.chunk import MATCHES, replicate_chunk
-from hbiqtl.stages.replicate.sources import open_source
+from hbiqtl.scan.chunk_rows import find_row_groups
+from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.mapping import Work, map_stage
+from hbiqtl.settings.downstream import Replicate, study_name
+from hbiqtl.stages.replicate.chunk import MATCHES, Shared, replicate_chunk
+from hbiqtl.stages.replicate.sources import Source, open_source
+from hbiqtl.store.additions import Additions, Entry, entries_of, new_entry
+from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.downstream import REPLICATION, REPLICATION_PAIRS
-from hbiqtl.store.tables import RowWriter, read_arrow, row_groups, table_of, write_parquet
+from hbiqtl.store.folder import Draft
+from hbiqtl.store.tables import read_parquet, table_of
 
 log = logging.getLogger(__name__)
 
@@ -30,60 +34,86 @@ _RATES = {
 }
 
 
-def run(settings: Replicate) -> str:
-    visit = FinishedRun.of(settings.run, settings)
-    calls = Calls(visit.folder, settings.calls)
-    names = calls.categories
-    for name in settings.type_map.keys() - set(names):
-        raise InputError(f"--type-map names {shown(name)}; this run has {examples(names, 21)}.")
-    theirs = [settings.type_map.get(name, name) for name in names]
-    with (
-        visit.folder.stage("replicate", settings, after=["call"]) as draft,
-        tempfile.TemporaryDirectory(dir=draft.scratch.absolute()) as scratch,
-    ):
-        source = open_source(visit, settings, theirs, _called(visit, calls), Path(scratch))
-        lacking = [name for number, name in enumerate(names) if number not in source.categories]
-        for name in settings.type_map.keys() & set(lacking):
-            raise InputError(
-                f"{settings.against}: has no cell type {shown(settings.type_map[name])}."
+def run(settings: Replicate) -> Result:
+    run = FinishedRun.of(settings.run, settings)
+    calls, entry = Calls(run.folder, settings.calls), _entry(run, settings)
+    for name in settings.type_map.keys() - set(calls.categories):
+        names = examples(calls.categories, 21)
+        raise InputError(f"--type-map names {shown(name)}; this run has {names}.")
+    additions = functools.partial(Additions, run.folder, "replicate", settings, [entry], ["calls"])
+
+    @functools.cache
+    def prepare(tables: ChunkedTables) -> Shared:
+        source = open_source(run, settings, calls, tables.cache)
+        counts = ", ".join(f"{n:,} {why}" for why, n in source.notes["rows"].items() if n)
+        log.info("%s: %s", settings.against, counts.replace("_", " "))
+        if source.notes["doubtful_strand"]:
+            log.warning(
+                "%s: is not all on our strand, so A/T and C/G are not used.", settings.against
             )
-        parts = shares(visit, calls.tables)
-        tasks = [(part, settings, source, Path(scratch, f"{part.chunk}.pairs")) for part in parts]
-        repeated = sum(visit.work(replicate_chunk, tasks, settings, "Replicate"))
+        return Shared(run, find_row_groups(run, calls.tables), settings, entry["name"], source)
+
+    def finish(tables: ChunkedTables, draft: Draft) -> None:
+        source, repeated = prepare(tables).source, tables.totals()["repeated"]
         if repeated > 0.2 * source.notes["rows"].get("matched", 0):
+            tables.discard()
             raise InputError(
                 f"{settings.against}: gives {repeated:,} pairs more than once, with different "
                 "effects. If a column tells its cell types apart, give --column cell_type=COLUMN."
             )
-        pairs = draft.path("replication_pairs.parquet")
-        with RowWriter(pairs, REPLICATION_PAIRS) as writer:
-            for *_, part in tasks:
-                writer.add(read_arrow(part))
-                part.unlink()
-        types = {names[n]: theirs[n] if source.notes["typed"] else None for n in source.categories}
-        rates = list(_rates(pairs, types, settings.proxies))
-        columns = {name: [row[name] for row in rates] for name in REPLICATION.names}
-        write_parquet(draft.path("replication.parquet"), table_of(REPLICATION, columns))
-        draft.notes = source.notes | {"repeated_pairs": repeated, "types_absent": lacking}
-    counts = ", ".join(f"{n:,} {why}" for why, n in source.notes["rows"].items() if n)
-    log.info("%s: %s", settings.against, counts.replace("_", " "))
-    if source.notes["doubtful_strand"]:
-        log.warning("%s: is not all on our strand, so A/T and C/G are not used.", settings.against)
-    return _summary(rates, lacking)
+        found = entry | source.notes | {"repeated_pairs": repeated}
+        _write(additions(), draft, found, tables, _their_types(source, calls, settings))
+
+    schemas = {"pairs": REPLICATION_PAIRS}
+    return map_stage(
+        Work("Replicate", replicate_chunk, prepare, schemas, run.costs, run.worker_bytes),
+        run.folder,
+        "replicate",
+        settings,
+        ["call"],
+        finish,
+        lambda notes: _summary(run, notes["studies"]) + calls.caveat,
+        extends=additions().extends,
+    )
 
 
-def _called(visit: FinishedRun, calls: Calls) -> np.ndarray:
-    """The rows of the study's `planned` that have a call."""
-    paths = (visit.path / f"{table}.parquet" for table in calls.tables)
-    ids = [rows["cpg_id"].unique() for path in paths for rows in row_groups(path, ["cpg_id"])]
-    return np.flatnonzero(pc.is_in(visit.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
+def _entry(run: FinishedRun, settings: Replicate) -> Entry:
+    known = entries_of("replicate", run.folder.record("replicate"))
+    own = settings.result_settings()
+    name = own.pop("study") or study_name(settings.against)
+    del own["calls"]
+    return new_entry("study", name, [settings.against], known, **own)
 
 
-def _rates(path: Path, types: dict[str, str | None], proxies: bool) -> Iterator[dict[str, Any]]:
+def _their_types(source: Source, calls: Calls, settings: Replicate) -> dict[str, str | None]:
+    ours = (calls.categories[number] for number in source.categories)
+    return {n: settings.type_map.get(n, n) if source.notes["typed"] else None for n in ours}
+
+
+def _write(
+    additions: Additions,
+    draft: Draft,
+    entry: Entry,
+    tables: ChunkedTables,
+    types: dict[str, str | None],
+) -> None:
+    additions.record(draft, [entry])
+    additions.write(draft, "replication_pairs.parquet", REPLICATION_PAIRS, tables.rows("pairs"))
+    rates = [
+        {"study": entry["name"]} | row
+        for row in _rates(tables.rows("pairs"), types, entry["proxies"])
+    ]
+    columns = {name: [row[name] for row in rates] for name in REPLICATION.names}
+    additions.write(draft, "replication.parquet", REPLICATION, [table_of(REPLICATION, columns)])
+
+
+def _rates(
+    parts: Iterable[pa.Table], types: dict[str, str | None], proxies: bool
+) -> Iterator[dict[str, Any]]:
     numbers = ["beta", "replication_beta", "replication_p"]
     values: dict[str, list[np.ndarray]] = {name: [] for name in types}
     discovered = {name: np.zeros(2, np.int64) for name in types}
-    for rows in row_groups(path, ["cell_type", "match", "is_lead", *numbers]):
+    for rows in parts:
         category = pc.index_in(rows["cell_type"], pa.array(types)).to_numpy()
         match, lead = (
             pc.index_in(rows["match"], pa.array(MATCHES)).to_numpy(),
@@ -107,18 +137,22 @@ def _rates(path: Path, types: dict[str, str | None], proxies: bool) -> Iterator[
                 } | agreement(*(column[chosen] for column in estimates))._asdict()
 
 
-def _summary(rates: list[dict[str, Any]], lacking: list[str]) -> str:
-    rows = [
-        [
-            row["cell_type"],
-            row["matching"].replace("_", " "),
-            row["discovered"],
-            row["matched"],
-            *("-" if np.isnan(row[rate]) else f"{row[rate]:.1%}" for rate in _RATES),
+def _summary(run: FinishedRun, studies: list[Entry]) -> str:
+    rates, blocks = read_parquet(run.path / "replication.parquet").to_pylist(), []
+    for study in studies:
+        rows = [
+            [
+                row["cell_type"],
+                row["matching"].replace("_", " "),
+                row["discovered"],
+                row["matched"],
+                *("-" if row[rate] is None else f"{row[rate]:.1%}" for rate in _RATES),
+            ]
+            for row in rates
+            if row["study"] == study["name"] and row["pairs"] == "all"
         ]
-        for row in rates
-        if row["pairs"] == "all"
-    ]
-    table = text_table(["Cell type", "Matching", "Pairs", "Matched", *_RATES.values()], rows)
-    absent = f"\nNot in the second study (see --type-map): {', '.join(lacking)}" if lacking else ""
-    return table + absent
+        table = text_table(["Cell type", "Matching", "Pairs", "Matched", *_RATES.values()], rows)
+        lacking = ", ".join(study["types_absent"])
+        absent = f"\nNot in this study (see --type-map): {lacking}" if lacking else ""
+        blocks.append(f"In {study['name']}:\n{table}{absent}")
+    return "\n\n".join(blocks)

@@ -1,6 +1,6 @@
 """A worker's task: look one chunk's significant pairs up, directly or through proxies."""
 
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,24 +11,40 @@ from hbiqtl.inputs.alleles import strand_ambiguous
 from hbiqtl.models.downstream.clump import unit_dosages
 from hbiqtl.models.downstream.replication import outcomes, proxy_candidates
 from hbiqtl.scan.calls import Calls, strongest
-from hbiqtl.scan.finished import ChunkRows, cpg_places
+from hbiqtl.scan.chunk_rows import ChunkRows, RowGroups
+from hbiqtl.scan.finished import FinishedRun, cpg_places
 from hbiqtl.settings.downstream import Replicate
 from hbiqtl.stages.replicate.sources import Listing, Source
+from hbiqtl.store.chunks import Writers
 from hbiqtl.store.downstream import REPLICATION_PAIRS
-from hbiqtl.store.tables import columns_of, table_of, write_arrow
+from hbiqtl.store.tables import columns_of, table_of
 
 MATCHES = ("none", "direct", "proxy")
 _PAIRS_AT_ONCE = 20_000
 
 
-def replicate_chunk(task: tuple[ChunkRows, Replicate, Source, Path]) -> int:
-    """Write the chunk's pairs to a file, and return how many the second study gave twice."""
-    share, settings, source, out = task
-    discovery, tested = Calls(share.visit.folder, settings.calls), share.visit.variants
-    calls = discovery.of(share)
-    listing = source.listing(share, np.unique(share.rows_of(calls)))
+class Shared(NamedTuple):
+    run: FinishedRun
+    groups: RowGroups
+    settings: Replicate
+    study: str
+    source: Source
+
+
+def replicate_chunk(shared: Shared, chunk: int, writers: Writers) -> dict[str, int]:
+    """It counts the pairs that the second study gave twice."""
+    run, groups, settings, study, source = shared
+    own, discovery, tested = (
+        ChunkRows(run, groups, chunk),
+        Calls(run.folder, settings.calls),
+        run.variants,
+    )
+    calls = discovery.of(own)
+    if not len(calls):
+        return {"repeated": 0}
+    listing = source.listing(own, np.unique(own.rows_of(calls)))
     calls = calls.filter(pc.is_in(calls["category"], pa.array(source.categories, pa.int64())))
-    cpg, category = share.rows_of(calls), calls["category"].to_numpy()
+    cpg, category = own.rows_of(calls), calls["category"].to_numpy()
     group = cpg * len(discovery.categories) + category
     variant = tested.rows_of(calls)
 
@@ -38,7 +54,7 @@ def replicate_chunk(task: tuple[ChunkRows, Replicate, Source, Path]) -> int:
         lacking = np.flatnonzero(~direct)
         places = cpg_places(tested.genome, calls)[lacking]
         pairs = cpg[lacking], category[lacking], variant[lacking]
-        used[lacking], r[lacking] = _proxies(share, listing, *pairs, places, settings.proxy_r2)
+        used[lacking], r[lacking] = _proxies(own, listing, *pairs, places, settings.proxy_r2)
     beta, p = np.full((2, len(calls)), np.nan)
     found = used >= 0
     beta[found], p[found] = listing.estimates(cpg[found], category[found], used[found])
@@ -50,6 +66,7 @@ def replicate_chunk(task: tuple[ChunkRows, Replicate, Source, Path]) -> int:
     looked_up = tested.table.take(np.where(found, used, variant))
     significant, same_sign = outcomes(calls["beta"].to_numpy(), beta, p)
     columns = columns_of(calls) | {
+        "study": pa.repeat(study, len(calls)),
         "cell_type": pa.array(discovery.categories).take(category),
         "is_lead": is_lead,
         "match": pa.array(MATCHES).take(found.astype(np.int8) + proxy),
@@ -60,12 +77,12 @@ def replicate_chunk(task: tuple[ChunkRows, Replicate, Source, Path]) -> int:
         "strand_ambiguous": strand_ambiguous(looked_up["ref"], looked_up["alt"]),
         "replicated": pa.array(significant & same_sign, mask=~found),
     }
-    write_arrow(out, table_of(REPLICATION_PAIRS, columns).take(np.lexsort((variant, group))))
-    return listing.repeated
+    writers["pairs"].add(table_of(REPLICATION_PAIRS, columns).take(np.lexsort((variant, group))))
+    return {"repeated": listing.repeated}
 
 
 def _proxies(
-    share: ChunkRows,
+    own: ChunkRows,
     listing: Listing,
     cpg: np.ndarray,
     category: np.ndarray,
@@ -74,14 +91,14 @@ def _proxies(
     min_r2: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's proxy among the variants of its CpG's window (-1 for none), and their r."""
-    tested, window = share.visit.variants, share.visit.dataset.window
+    tested, window = own.run.variants, own.run.dataset.window
     first, stop = between(tested.places, cpg_place - window, cpg_place + window)
     lowest, size = first.min(), stop.max() - first.min() + 1
     depth = np.bincount(first - lowest, minlength=size) - np.bincount(stop - lowest, minlength=size)
     in_windows = np.flatnonzero(np.cumsum(depth)) + lowest
     rows = np.union1d(variant, in_windows[listing.has_variants(in_windows)])
     needed = tested.table.take(rows)
-    genotypes, _ = share.visit.read(share.contig, needed["pos"].to_numpy(), needed["variant_id"])
+    genotypes, _ = own.run.read(own.contig, needed["pos"].to_numpy(), needed["variant_id"])
 
     wanted, of_pair = np.unique(variant, return_inverse=True)
     low, high = np.full(len(wanted), len(tested)), np.zeros(len(wanted), np.int64)

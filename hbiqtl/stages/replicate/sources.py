@@ -12,18 +12,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError, examples
+from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.alleles import strand_ambiguous
 from hbiqtl.inputs.fields import column_key
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
 from hbiqtl.inputs.replication import ESTIMATES, ReplicationTable, normal_p
 from hbiqtl.inputs.variant_matcher import Matcher
+from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.chunk_rows import ChunkRows
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.dense import estimates_at
-from hbiqtl.scan.finished import ChunkRows, FinishedRun
+from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.settings.downstream import Replicate
+from hbiqtl.store.atomic import read_json, write_json
+from hbiqtl.store.cache import Cache
 from hbiqtl.store.downstream import BULK
+from hbiqtl.store.tables import row_groups
 
 log = logging.getLogger(__name__)
 
@@ -54,25 +59,52 @@ class Source:
     other: FinishedRun | None
     notes: dict[str, Any]
 
-    def listing(self, share: ChunkRows, cpg: np.ndarray) -> Listing:
+    def listing(self, own: ChunkRows, cpg: np.ndarray) -> Listing:
         """cpg: the chunk's CpGs that have calls."""
-        return _OtherRun(self, self.other) if self.other else _Table(self, share, cpg)
+        return _OtherRun(self, self.other) if self.other else _Table(self, own, cpg)
 
 
-def open_source(
-    visit: FinishedRun,
-    settings: Replicate,
-    their_types: list[str],
-    called: np.ndarray,
-    folder: Path,
-) -> Source:
-    """called: the rows of `planned` that have calls."""
+def open_source(run: FinishedRun, settings: Replicate, calls: Calls, cache: Cache) -> Source:
+    """The first shard to come sorts it out for all."""
+    other = None
     if settings.against.is_dir():
-        return _open_run(visit, settings, their_types, folder)
+        other = FinishedRun.of(settings.against, MovedInputs(moved=settings.moved))
+
+    def build(folder: Path) -> None:
+        theirs = [settings.type_map.get(name, name) for name in calls.categories]
+        categories, notes = (
+            _sort_run(run, other, settings, theirs, folder)
+            if other
+            else _sort_table(run, settings, theirs, _called(run, calls), folder)
+        )
+        absent = [name for ours, name in enumerate(calls.categories) if ours not in categories]
+        for name in settings.type_map.keys() & set(absent):
+            raise InputError(
+                f"{settings.against}: has no cell type {shown(settings.type_map[name])}."
+            )
+        found = [list(categories.items()), notes | {"types_absent": absent}]
+        write_json(folder / "source.json", found)
+
+    folder = cache.entry("study", None, build)
+    categories, notes = read_json(folder / "source.json")
+    return Source(folder, dict(categories), other, notes)
+
+
+def _called(run: FinishedRun, calls: Calls) -> np.ndarray:
+    """The rows of `planned` that have a call."""
+    paths = (run.path / f"{table}.parquet" for table in calls.tables)
+    ids = [rows["cpg_id"].unique() for path in paths for rows in row_groups(path, ["cpg_id"])]
+    return np.flatnonzero(pc.is_in(run.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
+
+
+def _sort_table(
+    run: FinishedRun, settings: Replicate, their_types: list[str], called: np.ndarray, folder: Path
+) -> tuple[dict[int, int], dict[str, Any]]:
+    """Its rows go into a file for each chunk. Returns `Source`'s categories and notes."""
     table = ReplicationTable(settings.against, settings.column, settings.match, their_types)
-    ids = visit.dataset.planned["cpg_id"].take(called).combine_chunks()
-    stops = [chunk.stop for chunk in visit.folder.chunks]
-    for found in table.estimates(ids, visit.variants):
+    ids = run.dataset.planned["cpg_id"].take(called).combine_chunks()
+    stops = [chunk.stop for chunk in run.folder.chunks]
+    for found in table.estimates(ids, run.variants):
         found["cpg"] = called[found["cpg"]]
         chunk = np.searchsorted(stops, found["cpg"], "right")
         order = np.argsort(chunk, kind="stable")
@@ -88,23 +120,23 @@ def open_source(
             f"{examples(ids[:3].to_pylist())}. Name its column of CpGs with --column cpg=COLUMN."
         )
     notes = {
-        "match": table.match,
+        "matched_by": table.match,
         "rows": dict(table.counts),
         "typed": bool(table.types_found),
         "doubtful_strand": table.doubtful_strand,
     }
-    return Source(folder, {number: number for number in table.categories()}, None, notes)
+    return {number: number for number in table.categories()}, notes
 
 
 class _Table:
-    def __init__(self, source: Source, share: ChunkRows, called: np.ndarray) -> None:
-        path = source.folder / f"{share.chunk}.estimates"
+    def __init__(self, source: Source, own: ChunkRows, called: np.ndarray) -> None:
+        path = source.folder / f"{own.chunk}.estimates"
         rows = np.fromfile(path, ESTIMATES) if path.exists() else np.empty(0, ESTIMATES)
         if source.notes["doubtful_strand"]:
-            variants = share.visit.variants.table.take(np.ascontiguousarray(rows["variant"]))
+            variants = own.run.variants.table.take(np.ascontiguousarray(rows["variant"]))
             rows = rows[~strand_ambiguous(variants["ref"], variants["alt"])]
-        self._start = share.visit.folder.chunks[share.chunk].start
-        self._stand_in = np.arange(len(share.planned))
+        self._start = own.start
+        self._stand_in = np.arange(len(own.planned))
         keys = self._key(rows["cpg"], rows["category"], rows["variant"])
         keys, first, same = np.unique(keys, return_index=True, return_inverse=True)
         kept = np.ones(len(keys), bool)
@@ -112,7 +144,7 @@ class _Table:
         self.repeated = int((~kept).sum())
         self._keys, self._rows = np.append(keys[kept], 2**62), rows[first[kept]]
         # A table without EPICv2 suffixes was filed under the first replicate of each probe.
-        bases = base_ids(share.planned["cpg_id"].take(called - self._start).combine_chunks())
+        bases = base_ids(own.planned["cpg_id"].take(called - self._start).combine_chunks())
         filed = np.where(np.isin(called, rows["cpg"]), called, called[pc.index_in(bases, bases)])
         self._stand_in[called - self._start] = filed - self._start
 
@@ -133,12 +165,11 @@ class _Table:
         return rows["beta"], rows["p"]
 
 
-def _open_run(
-    visit: FinishedRun, settings: Replicate, their_types: list[str], folder: Path
-) -> Source:
-    other = FinishedRun.of(settings.against, MovedInputs(moved=settings.moved))
+def _sort_run(
+    run: FinishedRun, other: FinishedRun, settings: Replicate, their_types: list[str], folder: Path
+) -> tuple[dict[int, int], dict[str, Any]]:
     require_complete(other.folder)
-    if other.path.samefile(visit.path):
+    if other.path.samefile(run.path):
         raise InputError(f"{settings.against}: is this run itself; --against needs a second study.")
     if settings.column:
         raise InputError(f"{settings.against}: is a run, which has no columns to name.")
@@ -146,19 +177,19 @@ def _open_run(
     numbers = {column_key(name): number for number, name in enumerate(names)}
     keys = enumerate(map(column_key, their_types))
     categories = {ours: numbers[key] for ours, key in keys if key in numbers}
-    if shared := set(visit.folder.scan["samples"]) & set(other.folder.scan["samples"]):
+    if shared := set(run.folder.scan["samples"]) & set(other.folder.scan["samples"]):
         log.warning(
             "%d sample IDs are in both runs; shared people inflate replication.", len(shared)
         )
 
     theirs = other.dataset.planned
     cpg = ProbeIndex(theirs["cpg_id"].combine_chunks()).find(
-        visit.dataset.planned["cpg_id"].combine_chunks()
+        run.dataset.planned["cpg_id"].combine_chunks()
     )
     if (cpg < 0).all():
         raise InputError(f"{settings.against}: tested none of the CpGs of {settings.run}.")
     cpg_place = other.variants.genome.places(theirs["contig"], theirs["pos"].to_numpy())
-    ours, match = visit.variants.table, settings.match or "position"
+    ours, match = run.variants.table, settings.match or "position"
     roles = {"id": "variant_id", "chrom": "chrom", "effect_allele": "alt", "other_allele": "ref"}
     block = {role: ours[name] for role, name in roles.items()} | {
         "pos": ours["pos"].cast("float64")
@@ -171,8 +202,8 @@ def _open_run(
     np.save(folder / "cpgs.npy", np.array([cpg, np.where(cpg >= 0, cpg_place[cpg], -1)]))
     np.save(folder / "variants.npy", np.array([variant, sign]))
     counts = {reason: int(count) for reason, count in matcher.counts.items()}
-    notes = {"match": match, "rows": counts, "typed": True, "doubtful_strand": doubtful}
-    return Source(folder, categories, other, notes)
+    notes = {"matched_by": match, "rows": counts, "typed": True, "doubtful_strand": doubtful}
+    return categories, notes
 
 
 class _OtherRun:

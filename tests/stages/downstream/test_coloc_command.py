@@ -62,7 +62,7 @@ def test_a_wrong_build_is_refused_and_ids_get_round_it(run, gwas):
     right = coloc(run, gwas)
     moved = gwas.assign(base_pair_location=gwas.base_pair_location + 12_345)
     moved.to_csv(run.parent / "moved.csv", index=False)
-    message = refusal("coloc", run, "--gwas", f"t={run.parent / 'moved.csv'}")
+    message = refusal("coloc", run, "--gwas", f"t={run.parent / 'moved.csv'}", "--overwrite")
     assert all(words in message for words in ("moved.csv", "genome build", "--match id"))
     pd.testing.assert_frame_equal(pd.read_parquet(run / "coloc.parquet"), right)
     pd.testing.assert_frame_equal(coloc(run, moved, "--match=id"), right)
@@ -83,7 +83,7 @@ def test_a_trait_in_large_units_needs_its_own_prior(run, gwas):
     right = coloc(run, gwas)
     large = gwas.assign(beta=gwas.beta * 1000, standard_error=gwas.standard_error * 1000)
     np.testing.assert_allclose(coloc(run, large, "--prior-sd=t=150").ppfc, right.ppfc)
-    assert "--prior-sd t=SD" in refusal("coloc", run, f"--gwas=t={run.parent}/trait.tsv")
+    assert "--prior-sd u=SD" in refusal("coloc", run, f"--gwas=u={run.parent}/trait.tsv")
 
 
 def test_clumps_are_kept_if_they_fit_and_remade_if_not(run, gwas):

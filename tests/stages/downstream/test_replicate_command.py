@@ -13,7 +13,7 @@ def replicate(run, against, *options):
     if isinstance(against, pd.DataFrame):
         against.to_csv(run.parent / "second.tsv", sep="\t", index=False)
         against = run.parent / "second.tsv"
-    hbiqtl("replicate", run, "--against", against, "--jobs=1", "--overwrite", *options)
+    hbiqtl("replicate", run, "--against", against, "--study=s", "--jobs=1", "--overwrite", *options)
     return [pd.read_parquet(run / f"replication{end}.parquet") for end in ("", "_pairs")]
 
 

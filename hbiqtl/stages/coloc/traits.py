@@ -1,0 +1,88 @@
+"""Each trait's statistics at the run's variants, read once for all the chunks and shards."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hbiqtl.errors import InputError
+from hbiqtl.genome.places import RunVariants
+from hbiqtl.inputs.gwas import Aligned, Trait, align, check_start
+from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.settings.downstream import Coloc
+from hbiqtl.store.atomic import read_json, write_json
+from hbiqtl.store.cache import Cache
+
+log = logging.getLogger(__name__)
+
+MAX_SE = 0.75
+"""In SD units, that would be a study of about ten people."""
+
+
+@dataclass(frozen=True)
+class Gwas:
+    trait: Trait
+    folder: Path
+
+    def estimates(self) -> np.ndarray:
+        """(2, variants): beta and se. Mapped, as a chunk needs few of them."""
+        return np.load(self.folder / "estimates.npy", mmap_mode="r")
+
+    def notes(self) -> dict[str, Any]:
+        return read_json(self.folder / "notes.json")
+
+
+def prepare_traits(
+    run: FinishedRun, traits: list[Trait], cache: Cache, settings: Coloc
+) -> list[Gwas]:
+    for trait in traits:
+        check_start(trait, run.variants)
+    # Each shard begins at a trait of its own, and finds the others read by its fellows.
+    shard, n_shards = settings.shard_numbers()
+    first = (shard - 1) * len(traits) // n_shards
+    tasks = [(run, trait, cache) for trait in traits[first:] + traits[:first]]
+    found = {}
+    for gwas in run.work(_prepare_trait, tasks, settings, "Traits"):
+        trait, notes = gwas.trait, gwas.notes()
+        found[trait.name] = gwas
+        counts = ", ".join(f"{n:,} {why}" for why, n in notes["variants"].items() if n)
+        log.info("%s: %s", trait.name, counts.replace("_", " "))
+        if not trait.binary and (notes["median_se"] or 0) > (trait.prior_sd or 0):
+            log.warning(
+                "%s: standard errors (median %.3g) exceed the prior SD (%g), so little can "
+                "colocalize. If its units are not SDs, set --prior-sd to 0.15 of the trait's SD.",
+                trait.name,
+                notes["median_se"],
+                trait.prior_sd,
+            )
+    return [found[trait.name] for trait in traits]
+
+
+def read_trait(trait: Trait, tested: RunVariants) -> Aligned:
+    """A prior far below the standard errors would make every Bayes factor 1, and find nothing."""
+    gwas = align(trait, tested)
+    if trait.assumes_sd_units and gwas.counts["used"] and np.nanmedian(gwas.se) > MAX_SE:
+        raise InputError(
+            f"{trait.files[0]}: its standard errors (median {np.nanmedian(gwas.se):.3g}) are too "
+            f"large for a trait in SD units. Give --prior-sd {trait.name}=SD, with 0.15 times the "
+            "trait's own SD."
+        )
+    return gwas
+
+
+def _prepare_trait(task: tuple[FinishedRun, Trait, Cache]) -> Gwas:
+    run, trait, cache = task
+
+    def build(folder: Path) -> None:
+        gwas = read_trait(trait, run.variants)
+        np.save(folder / "estimates.npy", [gwas.beta, gwas.se])
+        notes = {
+            "variants": gwas.counts,
+            "median_se": float(np.nanmedian(gwas.se)) if gwas.counts["used"] else None,
+            "doubtful_strand": bool(gwas.doubtful_strand),
+        }
+        write_json(folder / "notes.json", notes)
+
+    return Gwas(trait, cache.entry("trait", trait.name, build))
