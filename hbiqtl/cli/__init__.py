@@ -13,6 +13,7 @@ import click
 from hbiqtl import __version__
 from hbiqtl.cli.options import parameters
 from hbiqtl.errors import InputError, exit_on_sigterm, suggestion
+from hbiqtl.settings.scan import Fit
 from hbiqtl.stages import COMMANDS
 
 
@@ -53,10 +54,18 @@ def cli() -> None:
 
 
 def _execute(command: str, /, **values: Any) -> None:
-    from hbiqtl.pipeline import execute  # `--help` has no use for it.
+    # `--help` has no use for these.
+    from hbiqtl.parallel.resources import within_address_limit
+    from hbiqtl.parallel.tasks import start_workers
 
     try:
-        result = execute(command, COMMANDS[command](**values), click.echo)
+        with within_address_limit():
+            settings = COMMANDS[command](**values)
+            if isinstance(settings, Fit) and not (settings.cpg or settings.region):
+                start_workers(settings)  # They load their libraries while we load ours.
+            from hbiqtl.pipeline import execute
+
+            result = execute(command, settings, click.echo)
     except InputError as error:
         raise click.ClickException(str(error)) from None
     except KeyboardInterrupt:

@@ -1,9 +1,11 @@
 """How many cores and how much memory this job may use."""
 
+import contextlib
 import logging
 import math
 import os
 import re
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +19,9 @@ SHARED_MACHINE_CORES = 4
 MIN_WORKER_BYTES = 150 * 2**20  # Python and the libraries.
 # What SLURM, PBS Pro, Torque, Grid Engine and LSF call a job's cores.
 ALLOTTED_CORES = ("SLURM_CPUS_PER_TASK", "NCPUS", "PBS_NUM_PPN", "NSLOTS", "LSB_DJOB_NUMPROC")
+MIN_ADDRESS_BYTES = 2**30
+# What the loader, Python, Arrow and the system say when it runs out.
+NO_ADDRESS_SPACE = "failed to map segment|start new thread|launch worker thread|allocate memory"
 PROCESS = Path("/proc/self")
 CGROUPS = Path("/sys/fs/cgroup")
 
@@ -67,6 +72,29 @@ def memory_budget(resources: Resources) -> tuple[int, str]:
         for limit in _numbers(folder / "memory.max", folder / "memory.limit_in_bytes"):
             bounds.append((limit, "the job's memory limit"))
     return min(bounds)
+
+
+@contextlib.contextmanager
+def within_address_limit() -> Iterator[None]:
+    """For a command under `ulimit -v`, where libraries fail in many ways, or just abort."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit == resource.RLIM_INFINITY:
+        yield
+        return
+    too_little = InputError(
+        f"`ulimit -v` gives each process {size_text(limit)} of address space, which is too little. "
+        "Libraries reserve far more than they use, so raise it to at least "
+        f"{size_text(max(4 * MIN_ADDRESS_BYTES, 2 * limit))}, or run in a batch job."
+    )
+    if limit < MIN_ADDRESS_BYTES:
+        raise too_little
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Its own reserves 1 GB at once.
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, MemoryError) or re.search(NO_ADDRESS_SPACE, str(error)):
+            raise too_little from None
+        raise
 
 
 def _allotted_cores() -> int:

@@ -67,6 +67,14 @@ def in_background(
         yield results
 
 
+def start_workers(resources: Resources) -> None:
+    """Have the workers load their libraries now, for tasks that are likely to come."""
+    if resources.scheduler is None:
+        wanted = min(core_count(resources), room_for_workers(resources, 0))
+        with _on_this_machine(id, [], resources, 0, wanted):
+            pass
+
+
 def _on_this_machine(
     work: Callable[[Task], Result],
     tasks: Sequence[Task],

@@ -58,6 +58,7 @@ def _load_libraries() -> None:
     except (ImportError, MemoryError, OSError):
         pass  # The first task meets the same error, and can report it.
     gc.freeze()
+    gc.set_threshold(50_000)  # Loading kernels makes many objects and no garbage.
     gc.enable()
 
 

@@ -38,6 +38,12 @@ config=$1 shards=$2
 shift 2
 [[ $config == /* ]] || config=$PWD/$config
 
+memory=${SBATCH_MEM_PER_NODE:-}${SBATCH_MEM_PER_CPU:-}${SBATCH_MEM_PER_GPU:-}
+for option in "$@"; do
+    case $option in --mem | --mem=* | --mem-per-*) memory=$option ;; esac
+done
+[[ $memory ]] || set -- --mem=16G "$@"
+
 hbiqtl=$(command -v "${HBIQTL:-hbiqtl}") || {
     echo "hbiqtl is not on PATH. Activate its environment, or set HBIQTL." >&2
     exit 1

@@ -121,7 +121,7 @@ def test_a_full_disk_is_one_error_and_the_scan_resumes(cohort, start, tmp_path):
     fail(run, *cohort.fit(run, "--jobs", 2))
     hbiqtl(*cohort.fit(run, "--jobs", 1))
     hbiqtl("call", run)
-    fail(run, "call", run, "--fdr", 0.04)
+    fail(run, "call", run, "--fdr", 0.04, "--overwrite")
     assert RunFolder(run).require("call")["settings"]["fdr"] == 0.05
     cohort.assert_same_tables(run)
 

@@ -3,6 +3,9 @@
 A few-by-few solve is too short for a loop to vectorise, so we run many side by side, one in each
 lane of a vector. `unrolled` runs a Python function once, at compile time, on stand-ins that
 record its arithmetic. Its loops and lists vanish, and its numbers stay in registers.
+
+EM-IWLS with six cell types takes 0.2 us a pair so, and 2.9 us as numba loops over one pair at a
+time (AVX2). That is worth using numba's code generator, and the upper pin that this needs.
 """
 
 import functools

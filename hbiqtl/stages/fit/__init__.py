@@ -26,6 +26,7 @@ from hbiqtl.store import schemas
 from hbiqtl.store.atomic import atomic_path
 from hbiqtl.store.fingerprints import digest_of, digests
 from hbiqtl.store.folder import provenance
+from hbiqtl.store.locks import require_locks_between_nodes
 from hbiqtl.store.run import UNTESTED, Chunk, RunFolder
 from hbiqtl.store.tables import table_of, write_parquet
 
@@ -40,6 +41,8 @@ FROM_DATASET = (
 def run(settings: Fit) -> Result:
     folder = RunFolder(settings.out)
     folder.require_room()
+    if settings.overwrite and settings.shard:
+        require_locks_between_nodes(settings.out)
     inspection, sources = inspect_study(settings)
     if not settings.overwrite:
         folder.require_compatible(inspection.settings, sources.inputs)
