@@ -48,12 +48,6 @@ def text_blocks(path: Path, size: int) -> Iterator[str]:
             yield block
 
 
-def line_chunks(path: Path, size: int | None = None) -> Iterator[bytes]:
-    for block in text_blocks(path, size or BLOCK_BYTES):
-        whole, end, rest = block.encode().rpartition(b"\n")
-        yield from filter(None, (whole + end, rest))
-
-
 def lines(path: Path) -> Iterator[str]:
     """Each line, with its line end."""
     for block in text_blocks(path, 1 << 16):

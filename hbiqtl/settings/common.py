@@ -1,5 +1,6 @@
 """Settings that several commands share."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,6 +96,17 @@ class VariantFilters(Settings):
     dosage_field: Literal["auto", "DS", "GP", "GT"] = setting(
         "auto", help="The VCF field to read; auto prefers DS, then GP, then GT."
     )
+    x_dosages: Literal["auto", "as-written"] = setting(
+        "auto", help="For X with DS alone: auto finds the males on a scale of 0 to 1, and doubles."
+    )
+    keep_flagged: bool = setting(
+        False, help="Also test records that failed the file's FILTER, and * alleles."
+    )
+
+    def effective_maf(self, n_samples: int) -> float:
+        """The MAF bound, or the MAF at which --min-carriers is met on average, if that is more."""
+        share = min((self.min_carriers or 0) / n_samples, 0.75)
+        return max(self.maf, 1 - math.sqrt(1 - share))
 
 
 @dataclass(frozen=True, kw_only=True)

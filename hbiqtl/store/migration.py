@@ -9,7 +9,11 @@ import pyarrow.compute as pc
 from hbiqtl.settings.downstream import study_name
 from hbiqtl.store.atomic import read_json
 
-FORMAT_1_SETTINGS: dict[str, Any] = {"quantitative": ["*"]}
+FORMAT_1_SETTINGS: dict[str, Any] = {
+    "keep_flagged": True,
+    "x_dosages": "as-written",
+    "quantitative": ["*"],
+}
 """Settings of `fit` that format 1 lacks, at the values that read its inputs as it did."""
 
 

@@ -28,9 +28,9 @@ _DEFINITIONS = [
 ]
 
 
-def line(pos, cells, chrom="1", name=".", ref="A", alt="G", info=".", fields="GT"):
+def line(pos, cells, chrom="1", name=".", ref="A", alt="G", info=".", fields="GT", flag="."):
     cells = cells.split() if isinstance(cells, str) else cells
-    return "\t".join([chrom, str(pos), name, ref, alt, ".", ".", info, fields, *cells]) + "\n"
+    return "\t".join([chrom, str(pos), name, ref, alt, ".", flag, info, fields, *cells]) + "\n"
 
 
 def vcf_text(lines, samples=None, contigs=("1", "2", "3", "X")):

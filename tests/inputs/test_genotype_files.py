@@ -4,15 +4,13 @@ import gzip
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.genotypes import Variants, indexing, inspect_genotypes
-from hbiqtl.inputs.genotypes.blocks import BlockFile
+from hbiqtl.inputs.genotypes import Variants, htslib, inspect_genotypes, vcf
 from tests.inputs.genotype_forms import (
     FORMS,
     assert_matches_twin,
@@ -68,8 +66,6 @@ def test_regions_hold_exactly_their_positions(tmp_path, paths, form):
         found = genotypes.read("2", start, end)
         seen = np.sort(np.concatenate([found.pos, *found.dropped.values()]))
         assert seen.tolist() == pos[(pos >= start) & (pos <= end)].tolist()
-    estimates = genotypes.cumulative_variants("2", np.array([1, 1_500_000, 10**9]))
-    assert estimates == pytest.approx([0, (pos < 1_500_000).sum(), 2500], abs=250)
     assert inspect_genotypes([paths[form]]).estimated_records == pytest.approx(5000, rel=0.1)
 
 
@@ -83,7 +79,7 @@ def test_a_deletion_belongs_to_the_region_of_its_position(tmp_path, form):
 
 @pytest.mark.parametrize("form", ["vcf", "gzip", "bcf", "bed"])
 def test_shuffled_records(tmp_path, plain, form, monkeypatch):
-    monkeypatch.setattr(indexing, "_SORT_BYTES", 300_000)
+    monkeypatch.setattr(vcf, "_SORT_BYTES", 300_000)
     lines = [LINES[k] for k in np.random.default_rng(2).permutation(len(LINES))]
     path = save(tmp_path, vcf_text(lines), form)
     assert_same(opened(tmp_path, path, samples=SAMPLES, **FILTERS), plain)
@@ -95,11 +91,10 @@ def test_contigs_whose_names_start_alike(tmp_path):
     assert [part.pos.tolist() for part in parts] == [[1, 4], [2], [3], [5]]
 
 
-def test_a_large_file_that_is_nearly_sorted_is_not_copied(tmp_path, plain, monkeypatch):
-    monkeypatch.setattr(indexing, "_QUICK_TO_COPY", 0)
-    path = save(tmp_path, vcf_text(LINES[900:3000] + LINES[:900] + LINES[3000:]), "bgzip")
-    assert_same(opened(tmp_path, path, samples=SAMPLES, **FILTERS), plain)
-    assert not list(tmp_path.rglob("*.records"))
+@pytest.mark.parametrize("form", ["bgzip", "bcf"])
+def test_a_sorted_bgzip_file_is_indexed_where_it_lies(tmp_path, paths, form):
+    opened(tmp_path, paths[form])
+    assert [path.suffix for path in tmp_path.rglob("*.*")] == [".csi"]
 
 
 def test_one_file_a_chromosome_each_with_its_own_sample_order(tmp_path, plain):
@@ -134,20 +129,16 @@ def test_a_spread_finds_a_small_region_in_an_empty_chromosome(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["vcf", "bgzip", "tbi", "bed", "pgen"])
-def test_inspection_finds_the_contigs_from_a_small_part_of_the_file(tmp_path, form, monkeypatch):
+def test_inspection_finds_contigs_that_the_header_omits(tmp_path, form):
     path = save(tmp_path, vcf_text(LINES, contigs=()), form)
-    monkeypatch.setattr("hbiqtl.inputs.genotypes.vcf._HEAD_BYTES", 1 << 14)
-    monkeypatch.setattr("hbiqtl.inputs.genotypes.blocks._GLANCES", 4)
-    blocks, sizes = BlockFile.blocks, {}
-
-    def counted(self, *span):
-        for place, content in blocks(self, *span):
-            sizes[place] = len(content)
-            yield place, content
-
-    monkeypatch.setattr(BlockFile, "blocks", counted)
     assert list(inspect_genotypes([path]).contigs) == ["1", "2"]
-    assert sum(sizes.values()) < 0.5 * len("".join(LINES))
+
+
+@pytest.mark.parametrize("form", ["vcf", "gzip", "bgzip", "bcf"])
+def test_records_are_estimated_from_the_head(tmp_path, form, monkeypatch):
+    path = save(tmp_path, vcf_text(called_lines(1, 5000, 100)), form)
+    monkeypatch.setattr(htslib, "_GLANCE_BYTES", path.stat().st_size // 2)
+    assert inspect_genotypes([path]).estimated_records == pytest.approx(10_000, rel=0.15)
 
 
 @pytest.mark.parametrize("form", ["tbi", "bcf", "pgen"])
@@ -166,20 +157,8 @@ def test_an_index_older_than_its_file_is_used_if_it_fits(tmp_path):
     assert not inspect_genotypes([path]).needs_index
 
 
-def test_reading_imports_neither_pandas_nor_htslib(tmp_path, paths):
-    code = """
-import sys
-from pathlib import Path
-from hbiqtl.inputs.genotypes import build_index, inspect_genotypes, open_genotypes
-from hbiqtl.settings.common import VariantFilters
-assert "pgenlib" not in sys.modules
-cache, *paths = map(Path, sys.argv[1:])
-files = inspect_genotypes(paths)
-build_index(files, cache)
-assert sum(map(len, open_genotypes(files, cache, files.samples, VariantFilters()).spread(99)))
-assert not {"cyvcf2", "pysam"} & sys.modules.keys()
-"""
-    subprocess.run([sys.executable, "-c", code, tmp_path, paths["vcf"], paths["bed"]], check=True)
+def test_an_index_is_not_among_the_files(paths):
+    assert inspect_genotypes([paths["tbi"]]).files == [paths["tbi"]]
 
 
 @pytest.mark.parametrize("suffix", [".bed", ".bim", ".fam", ".pgen", ".pvar", ".psam"])

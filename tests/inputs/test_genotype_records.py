@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from hbiqtl.errors import InputError
 from hbiqtl.inputs.genotypes import inspect_genotypes, iter_sites
 from hbiqtl.inputs.genotypes.filters import REASONS
-from hbiqtl.inputs.genotypes.text_short_cuts import plain_dosages
+from hbiqtl.inputs.genotypes.short_cuts import plain_dosages
 from tests.inputs.genotype_forms import assert_matches_twin, line, opened, save, vcf_text, whole
 from tests.reference import genotypes as reference
 from tests.support import shared
@@ -199,7 +199,7 @@ def test_filters_match_their_twin_and_ignore_which_allele_is_ref(tmp_path):
         path = save(tmp_path, vcf_text(lines))
         _, dropped = assert_matches_twin(opened(tmp_path, path, **options), path, **options)
         results.append((whole(tmp_path, path, **options).dosages, dropped))
-    assert results[0][1] == results[1][1] and set(dropped) == set(REASONS[1:-1])
+    assert results[0][1] == results[1][1] and set(dropped) == set(REASONS[3:-1])
     assert_allclose(results[0][0], 2 - results[1][0], atol=1e-6)
 
 

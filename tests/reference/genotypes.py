@@ -29,7 +29,7 @@ def _from_probabilities(gp, allele, n_alts):
 
 
 def rows(path, field="auto"):
-    """For each ALT: contig, position, REF, ALT, quality, dosages (0 to 2) and who is haploid."""
+    """For each ALT: contig, position, REF, ALT, FILTER, quality, dosages and who is haploid."""
     file = cyvcf2.VCF(str(path))
     for record in file:
         n_alts, n = max(1, len(record.ALT)), len(file.samples)
@@ -56,7 +56,7 @@ def rows(path, field="auto"):
             if not (dosages[haploid] > 1.01).any():
                 dosages[haploid] *= 2
             r2 = quality[allele - 1] if isinstance(quality, tuple) else quality
-            yield record.CHROM, record.POS, record.REF, alt, r2, dosages, haploid
+            yield record.CHROM, record.POS, record.REF, alt, record.FILTERS, r2, dosages, haploid
 
 
 def reason(contig, quality, dosages, haploid, filters):
@@ -89,11 +89,14 @@ def reason(contig, quality, dosages, haploid, filters):
 def read(path, filters, columns=slice(None)):
     """The dosages that pass, by (contig, position, REF, ALT); the positions dropped, by reason."""
     passed, dropped = {}, {}
-    for *key, quality, dosages, haploid in rows(path, filters.dosage_field):
+    for *key, flags, quality, dosages, haploid in rows(path, filters.dosage_field):
         dosages = dosages[columns]
         if key[1] == 0:
             continue
-        if why := reason(key[0], quality, dosages, haploid[columns], filters):
+        why = reason(key[0], quality, dosages, haploid[columns], filters)
+        why = "spanning deletion" if key[3] == "*" else why
+        why = "failed FILTER" if set(flags) - {"PASS", "GENOTYPED", "GENOTYPED_ONLY"} else why
+        if why:
             dropped.setdefault(why, []).append(key[1])
         else:
             passed[tuple(key)] = np.where(np.isnan(dosages), np.nanmean(dosages), dosages)

@@ -1,14 +1,16 @@
 """A cohort's genotype files, as far as their heads tell."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hbiqtl.errors import InputError
-from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.contigs import contig_key, count_autosomes
+from hbiqtl.inputs.genotypes.bcf import BCF_MAGIC, Bcf
+from hbiqtl.inputs.genotypes.htslib import VariantFile, first_content
 from hbiqtl.inputs.genotypes.plink import ENDINGS, PlinkSet
-from hbiqtl.inputs.genotypes.vcf import VcfFile
+from hbiqtl.inputs.genotypes.vcf import Vcf
 
 log = logging.getLogger(__name__)
 
@@ -17,13 +19,14 @@ log = logging.getLogger(__name__)
 class GenotypeFiles:
     """Small and picklable."""
 
-    sources: tuple[VcfFile | PlinkSet, ...]
+    sources: tuple[VariantFile | PlinkSet, ...]
+    """Each has its `path` and its own `samples`."""
     samples: list[str]
     """Those in every file, in the first file's order."""
 
     @property
     def files(self) -> list[Path]:
-        """Every file that is read, indexes included."""
+        """The files that hold data. An index is not among them, as it changes no result."""
         return [path for source in self.sources for path in source.files]
 
     @property
@@ -33,12 +36,19 @@ class GenotypeFiles:
     @property
     def contigs(self) -> dict[str, str]:
         """Names by key. Without an index some may have no records, and some may be missing."""
-        return {contig_key(name): name for source in self.sources for name in source.contigs}
+        names = [source.contigs for source in self.sources]
+        autosomes = self.autosomes(names)
+        return {contig_key(name, autosomes): name for part in names for name in part}
 
     @property
     def estimated_records(self) -> int:
         """From the index, or roughly from the file's size."""
         return sum(source.estimated_records for source in self.sources)
+
+    def autosomes(self, contigs: Iterable[Iterable[str]]) -> int:
+        """The study's number for `contig_key`, given each file's contigs."""
+        stated = [source.autosomes for source in self.sources if source.autosomes]
+        return max(stated or map(count_autosomes, contigs))
 
     def field(self, dosage_field: str = "auto") -> str:
         """The field that dosages will come from, such as `DS`; several if the files differ."""
@@ -70,8 +80,14 @@ def inspect_genotypes(paths: Sequence[Path]) -> GenotypeFiles:
     return GenotypeFiles(sources, samples)
 
 
-def _inspect(path: Path) -> VcfFile | PlinkSet:
-    return PlinkSet.inspect(path) if path.name.endswith(ENDINGS) else VcfFile.inspect(path)
+def _inspect(path: Path) -> VariantFile | PlinkSet:
+    if path.name.endswith(ENDINGS):
+        return PlinkSet.inspect(path)
+    return variant_file(path).for_genotypes()
+
+
+def variant_file(path: Path) -> VariantFile:
+    return (Bcf if first_content(path).startswith(BCF_MAGIC) else Vcf).inspect(path)
 
 
 def build_index(files: GenotypeFiles, folder: Path) -> None:

@@ -9,9 +9,12 @@ import math
 import numpy as np
 
 from hbiqtl.accelerate import kernel
+from hbiqtl.genome.contigs import PARTLY_HAPLOID
 from hbiqtl.settings.common import VariantFilters
 
 REASONS = (
+    "failed FILTER",
+    "spanning deletion",
     "low imputation quality",
     "dosage outside 0 to 2",
     "too many missing",
@@ -23,41 +26,33 @@ REASONS = (
 )
 """A variant is counted under the first reason that applies."""
 PASSED = -1
-_QUALITY, _RANGE, _MISSING, _MONOMORPHIC, _MAF, _CARRIERS, _HWE, DUPLICATE = range(len(REASONS))
+FAILED, SPANNING, QUALITY = range(3)
+_RANGE, _MISSING, _MONOMORPHIC, _MAF, _CARRIERS, _HWE, DUPLICATE = range(3, len(REASONS))
 
 DEFAULT_CARRIERS = 20
-_PARTLY_HAPLOID = ("X", "Y", "MT")
 # Files round dosages to two or three decimals, which can carry one just past its range.
 _DOSAGE_SLACK = 0.02
 # Dosages are single precision, so a frequency that lies on a bound can land either side of it.
 _FREQUENCY_SLACK = 1e-7
 
 
-def is_well_imputed(quality: np.ndarray, min_r2: float) -> np.ndarray:
-    """quality: float32, as BCF stores it, and NaN where the file gives none."""
-    return ~(quality < np.float32(min_r2)) | (min_r2 == 0)
-
-
 def apply_filters(
     values: np.ndarray,
     haploid: np.ndarray,
-    well_imputed: np.ndarray,
+    reasons: np.ndarray,
     filters: VariantFilters,
-    contig: str = "",
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's reason (an index into REASONS, or PASSED) and ALT frequency.
+    contig: str,
+) -> np.ndarray:
+    """Give a reason to each row that has PASSED so far but fails now; return the ALT frequencies.
 
-    The rows that pass become dosages from 0 to 2, without gaps, at the top of `values`.
+    The rows that pass move to the top of `values`, with their gaps filled.
     """
-    reasons = np.where(well_imputed, PASSED, _QUALITY).astype(np.int8)
     frequencies = np.full(len(values), np.nan)
     carriers = DEFAULT_CARRIERS if filters.min_carriers is None else filters.min_carriers
     bounds = (float(filters.max_missing), float(filters.maf), float(carriers), float(filters.hwe))
     log_factorials = _log_factorials(values.shape[1])
-    _filter(
-        values, haploid, contig in _PARTLY_HAPLOID, bounds, log_factorials, reasons, frequencies
-    )
-    return reasons, frequencies
+    _filter(values, haploid, contig in PARTLY_HAPLOID, bounds, log_factorials, reasons, frequencies)
+    return frequencies
 
 
 @functools.cache
@@ -66,22 +61,20 @@ def _log_factorials(n_samples: int) -> np.ndarray:
 
 
 @kernel
-def in_equilibrium(
-    hets: int, minor: int, n: int, least_p: float, log_factorials: np.ndarray
-) -> bool:
-    """Whether `minor` alleles in n people have an exact p (Wigginton et al. 2005) >= least_p."""
+def in_equilibrium(hets: int, minor: int, n: int, min_p: float, log_factorials: np.ndarray) -> bool:
+    """Whether `minor` alleles in n people have an exact p (Wigginton et al. 2005) >= min_p."""
     f, major = log_factorials, 2 * n - minor
     constant = f[n] + f[minor] + f[major] - f[2 * n]
     observed = hets * math.log(2) - f[hets] - f[(minor - hets) // 2] - f[(major - hets) // 2]
     # The p-value includes the observed count's own probability, which settles most variants.
-    if math.exp(constant + observed) >= least_p:
+    if math.exp(constant + observed) >= min_p:
         return True
     p = 0.0
     for k in range(minor % 2, minor + 1, 2):
         term = k * math.log(2) - f[k] - f[(minor - k) // 2] - f[(major - k) // 2]
         if term <= observed + 1e-8:
             p += math.exp(constant + term)
-    return p * (1 + 1e-9) >= least_p
+    return p * (1 + 1e-9) >= min_p
 
 
 @kernel
@@ -108,16 +101,11 @@ def _tally(dosages: np.ndarray) -> tuple[float, int, int, int, int, int]:
 
 
 @kernel
-def _double_haploids(dosages: np.ndarray, haploid: np.ndarray) -> tuple[int, int, int]:
-    """Put haploids on the scale 0 to 2; count those called, below 0.5 and above 1.5."""
-    scale = 2
-    for sample in range(len(dosages)):
-        if haploid[sample] and dosages[sample] > 1 + _DOSAGE_SLACK / 2:
-            scale = 1
+def _tally_haploids(dosages: np.ndarray, haploid: np.ndarray) -> tuple[int, int, int]:
+    """How many are called, below 0.5 and above 1.5."""
     called = low = high = 0
     for sample in range(len(dosages)):
         if haploid[sample] and not np.isnan(dosages[sample]):
-            dosages[sample] *= scale
             called += 1
             low += dosages[sample] < 0.5
             high += dosages[sample] > 1.5
@@ -134,7 +122,7 @@ def _filter(
     reasons: np.ndarray,
     frequencies: np.ndarray,
 ) -> None:
-    max_missing, least_maf, least_carriers, least_p = bounds
+    max_missing, min_maf, min_carriers, min_p = bounds
     n, kept = values.shape[1], 0
     for row in range(len(values)):
         if reasons[row] != PASSED:
@@ -142,7 +130,7 @@ def _filter(
         dosages, flags, any_haploid = values[row], haploid[row], False
         for sample in range(n):
             any_haploid |= flags[sample]
-        haploids = _double_haploids(dosages, flags) if any_haploid else (0, 0, 0)
+        haploids = _tally_haploids(dosages, flags) if any_haploid else (0, 0, 0)
         total, called, low, high, outside, unlike = _tally(dosages)
         frequency = frequencies[row] = total / (2 * called)
         if abs(frequency - 0.5) <= _FREQUENCY_SLACK:
@@ -159,12 +147,12 @@ def _filter(
             reasons[row] = _MISSING
         elif unlike == 0:
             reasons[row] = _MONOMORPHIC
-        elif least_maf > 0 and min(frequency, 1 - frequency) < least_maf - _FREQUENCY_SLACK:
+        elif min_maf > 0 and min(frequency, 1 - frequency) < min_maf - _FREQUENCY_SLACK:
             reasons[row] = _MAF
-        elif carriers < least_carriers:
+        elif carriers < min_carriers:
             reasons[row] = _CARRIERS
         elif knows_ploidy and not in_equilibrium(
-            hets, hets + 2 * min(refs, alts), diploids, least_p, log_factorials
+            hets, hets + 2 * min(refs, alts), diploids, min_p, log_factorials
         ):
             reasons[row] = _HWE
         else:

@@ -1,36 +1,309 @@
-"""htslib's reading of the few VCF records whose spelling the kernels do not know."""
+"""What VCF and BCF share: the header, the index, and htslib's ways.
 
-import functools
-import os
-from typing import Any
+htslib is given absolute paths only, which it cannot take for URLs.
+"""
 
-_HEADER = """##fileformat=VCFv4.3
-##contig=<ID=1>
-##FORMAT=<ID=GT,Number=1,Type=String,Description="">
-##FORMAT=<ID=DS,Number=.,Type=Float,Description="">
-##FORMAT=<ID=GP,Number=.,Type=Float,Description="">
-#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\t"""
-_UNREADABLE = b"\n\n"
+import gzip
+import itertools
+import logging
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import cyvcf2
+import numpy as np
+import pysam
+
+from hbiqtl.errors import InputError
+from hbiqtl.genome.contigs import MAX_AUTOSOMES, contig_key, count_autosomes
+from hbiqtl.inputs.files import BGZF_END, first_bytes
+from hbiqtl.inputs.genotypes.calls import FIELDS, MAX_POSITION, Alleles, Calls, Handles, Record
+from hbiqtl.inputs.genotypes.damage import damaged, reading, require_distinct
+from hbiqtl.settings.common import VariantFilters
+
+log = logging.getLogger(__name__)
+
+# Its failures reach users as our errors. Each library has its own copy of htslib.
+pysam.set_verbosity(0)
+cyvcf2.cyvcf2.set_htslib_log_level(0)
+
+_COLUMNS = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO"]
+_HEAD_VALUES = 1 << 15
+_GLANCE_BYTES = 1 << 21
+_MAX_BLOCK_BYTES = 1 << 16
 
 
-def respell(cells: bytes, n_alts: int, n_samples: int) -> bytes:
-    """A line from FORMAT onwards as htslib would write it; an empty line if it cannot be read."""
-    cells = cells.rstrip(b"\r\n")
-    # htslib passes over surplus columns, and stops at a zero byte, without complaint.
-    if cells.count(b"\t") != n_samples or not cells.isascii() or b"\0" in cells:
-        return _UNREADABLE
-    line = f"1\t1\t.\tA\t{','.join('C' * n_alts)}\t.\t.\t.\t{cells.decode()}"
-    try:
-        record = _parser(n_samples).variant_from_string(line)
-    except Exception:  # cyvcf2 raises nothing more specific.
-        return _UNREADABLE
-    return str(record).split("\t", 8)[-1].encode()
+@contextmanager
+def content(path: Path) -> Iterator[tuple[BinaryIO, Any]]:
+    """The file, and what it holds once it is decompressed."""
+    is_gzip = first_bytes(path).startswith(BGZF_END[:2])
+    with reading(path), path.open("rb") as raw:
+        yield raw, gzip.open(raw) if is_gzip else raw  # noqa: SIM115
 
 
-@functools.cache
-def _parser(n_samples: int) -> Any:
-    import cyvcf2
+def first_content(path: Path) -> bytes:
+    with content(path) as (_, stream):
+        return stream.read(16)
 
-    cyvcf2.cyvcf2.set_htslib_log_level(0)
-    samples = "\t".join(map(str, range(n_samples)))
-    return cyvcf2.Writer.from_string(os.devnull, f"{_HEADER}{samples}\n")
+
+def close_quietly(file: Any) -> None:
+    """For a pysam file's `__del__`: closing fails after a failed read, and pysam prints that."""
+    with suppress(OSError):
+        file.close()
+
+
+def stated_autosomes(header: str) -> int | None:
+    """What PLINK 2's ##chrSet says of a species other than ours."""
+    stated = re.search(r"^##chrSet=<.*?autosomePairCt=([0-9]{1,2})\b", header, re.MULTILINE)
+    return int(stated[1]) if stated else None
+
+
+@dataclass(frozen=True)
+class VariantFile(ABC):
+    path: Path
+    samples: tuple[str, ...]
+    declared_contigs: tuple[str, ...]
+    declared_fields: tuple[str, ...]
+    autosomes: int | None
+    """If the header shows that the species is not ours."""
+    index: Path | None = None
+    """The user's."""
+    fields: tuple[str, ...] = ()
+    """Those of DS, GP and GT that the first records hold, best first."""
+
+    @classmethod
+    def inspect(cls, path: Path) -> Self:
+        _end_offsets(path)
+        meta, _, last_line = cls._header(path).rstrip(b"\r\n\t").rpartition(b"\n")
+        try:
+            columns = last_line.decode("utf-8-sig").split("\t")
+        except UnicodeDecodeError:
+            raise InputError(f"{path}: the sample IDs are not UTF-8 text.") from None
+        if columns[:8] != _COLUMNS or columns[8:9] not in ([], ["FORMAT"]):
+            raise InputError(
+                f"{path}: the header must end with the tab-separated line '{' '.join(_COLUMNS)} "
+                f"FORMAT' and the samples, but here is {' '.join(columns)[:60]!r}."
+            )
+        require_distinct(path, columns[9:])
+        text = meta.decode("utf-8-sig", "replace")
+        contigs, fields = (
+            tuple(re.findall(f"^##{kind}=<(?:.*?,)??ID=([^,>]+)", text, re.MULTILINE))
+            for kind in ("contig", "FORMAT")
+        )
+        # A header may list both 23 and X where its records use one, so only numbers count.
+        numbered = (name for name in contigs if contig_key(name, MAX_AUTOSOMES).isdigit())
+        is_human = count_autosomes(numbered) < MAX_AUTOSOMES
+        autosomes = stated_autosomes(text) or (None if is_human else MAX_AUTOSOMES)
+        return cls(path, tuple(columns[9:]), contigs, fields, autosomes)
+
+    def for_genotypes(self) -> Self:
+        """With its fields and its index, which the sites alone do not need."""
+        if not self.samples:
+            raise InputError(f"{self.path}: the file has no samples, only sites.")
+        head = itertools.islice(self.all_records(), 1 + _HEAD_VALUES // len(self.samples))
+        found = {name for contig, record in head for name in self._format(contig, record)}
+        fields = tuple(name for name in FIELDS if name in (found or self.declared_fields))
+        if not fields:
+            raise InputError(f"{self.path}: the file has no GT, DS or GP field.")
+        return replace(self, fields=fields, index=self._own_index())
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path,)
+
+    @property
+    def needs_index(self) -> bool:
+        return self.index is None
+
+    @property
+    def contigs(self) -> Sequence[str]:
+        """From the index or, without one, from the header or else the first records."""
+        if self.index:
+            with reading(self.path):
+                return self._indexed_contigs(self._open(self.path, self.index))
+        return self.declared_contigs or self._glance()[0]
+
+    @property
+    def estimated_records(self) -> int:
+        # Old indexes do not count records.
+        with suppress(ValueError):
+            if self.index and (count := cyvcf2.VCF(self.path.absolute()).num_records):
+                return count
+        return self._glance()[1]
+
+    def field(self, wanted: str) -> str:
+        if wanted == "auto":
+            return self.fields[0]
+        if wanted not in self.fields + self.declared_fields:
+            raise InputError(
+                f"{self.path}: --dosage-field is {wanted}, but the file has only "
+                f"{' and '.join(self.fields)}."
+            )
+        return wanted
+
+    def build_index(self, stem: Path) -> None:
+        """Index the file where it lies or, if it is not sorted bgzip, a copy that is."""
+        index, copy = stem.absolute().with_suffix(".csi"), stem.absolute().with_suffix(self._suffix)
+        if _end_offsets(self.path) and self._try_index(self.path.absolute(), index):
+            return
+        log.info("Making a sorted, indexed copy of %s in the cache", self.path)
+        for _ in self._copies(copy):
+            if self._try_index(copy, index):
+                return
+        raise damaged(self.path, "its records cannot be indexed")
+
+    def open(self, stem: Path | None, columns: np.ndarray, filters: VariantFilters) -> "_Reader":
+        path, index = self.path, self.index
+        if index is None:
+            assert stem is not None, "build_index comes first"
+            index, copy = stem.with_suffix(".csi"), stem.with_suffix(self._suffix)
+            path = copy if copy.exists() else path
+        handles = Handles(lambda: self._open(path, index))
+        with handles.borrow() as handle, reading(self.path):
+            return _Reader(self, handles, self._indexed_contigs(handle), columns, filters)
+
+    @contextmanager
+    def reading_record(self, contig: str, pos: int) -> Iterator[None]:
+        where = f"the record at {contig}:{pos} does not hold valid genotypes"
+        with reading(self.path, f"{where} for {len(self.samples):,} samples: "):
+            yield
+
+    def _own_index(self) -> Path | None:
+        """An index that fits the content. Dates prove nothing, as copying reorders them."""
+        beside = (self.path.with_name(self.path.name + ending) for ending in (".tbi", ".csi"))
+        indexes = list(filter(Path.is_file, beside)) if _end_offsets(self.path) else []
+        for index in indexes:
+            with suppress(InputError), reading(index):
+                if self._fits(index):
+                    return index
+        if indexes:
+            raise InputError(
+                f"{indexes[0]}: this index does not fit {self.path.name}; it is out of date, or "
+                "one of them is damaged. Make it again with 'bcftools index -f', or delete it."
+            )
+        return None
+
+    def _fits(self, index: Path) -> bool:
+        offsets, handle = gzip.decompress(index.read_bytes()), self._open(self.path, index)
+        if not (contigs := self._indexed_contigs(handle)):
+            return not any(self.all_records())
+        # The index of another version of the file has the last record end somewhere else.
+        has_end = any(end.to_bytes(8, "little") in offsets for end in _end_offsets(self.path))
+        return has_end and any(self.fetch(handle, contigs[-1], 1, MAX_POSITION))
+
+    def _glance(self) -> tuple[list[str], int]:
+        """The contigs of the first records, and about how many records there are in all."""
+        contigs: dict[str, None] = {}
+        count = first = 0
+        for count, (contig, place) in enumerate(self._places(), 1):
+            contigs[contig], first = None, first or place
+            if place - first > _GLANCE_BYTES:
+                count = round(count * (self.path.stat().st_size - first) / (place - first))
+                break
+        return list(contigs), count
+
+    @property
+    @abstractmethod
+    def _suffix(self) -> str:
+        """That of a copy."""
+
+    @staticmethod
+    @abstractmethod
+    def _header(path: Path) -> bytes: ...
+
+    @abstractmethod
+    def all_records(self) -> Iterator[tuple[str, Record]]:
+        """Each with its contig, in the file's order."""
+
+    @abstractmethod
+    def _places(self) -> Iterator[tuple[str, int]]:
+        """Each record's contig, and about how far into the file it lies."""
+
+    @abstractmethod
+    def _format(self, contig: str, record: Record) -> list[str]: ...
+
+    @abstractmethod
+    def _try_index(self, path: Path, index: Path) -> bool: ...
+
+    @abstractmethod
+    def _copies(self, copy: Path) -> Iterator[None]:
+        """Write a copy, and then a better one for as long as it cannot be indexed."""
+
+    @abstractmethod
+    def _open(self, path: Path, index: Path) -> Any:
+        """A handle for `fetch`."""
+
+    @abstractmethod
+    def _indexed_contigs(self, handle: Any) -> list[str]: ...
+
+    @abstractmethod
+    def fetch(self, handle: Any, contig: str, start: int, end: int) -> Iterator[Record]:
+        """A region's records, perhaps after some that start before it."""
+
+    @abstractmethod
+    def alleles(self, records: Sequence[Record]) -> Alleles: ...
+
+    @abstractmethod
+    def decode(
+        self,
+        contig: str,
+        records: Sequence[Record],
+        fields: tuple[str, ...],
+        columns: np.ndarray,
+        calls: Calls,
+    ) -> None:
+        """Fill the rows that have PASSED, for the samples at `columns` (uint32)."""
+
+
+@dataclass(frozen=True)
+class _Reader:
+    file: VariantFile
+    handles: Handles[Any]
+    contigs: list[str]
+    columns: np.ndarray
+    filters: VariantFilters
+
+    @property
+    def width(self) -> int:
+        return len(self.file.samples)
+
+    def records(self, contig: str, start: int, end: int) -> Iterator[Record]:
+        with self.handles.borrow() as handle, reading(self.file.path, f"after {contig}:{start}: "):
+            for record in self.file.fetch(handle, contig, start, end):
+                # A long deletion overlaps regions after that of its position.
+                if record[0] >= start:
+                    yield record
+
+    def decode(self, contig: str, records: Sequence[Record]) -> Calls:
+        with reading(self.file.path, f"at or after {contig}:{records[0][0]}: "):
+            alleles = self.file.alleles(records)
+        calls = Calls.blank(alleles, alleles.reasons(self.filters), len(self.columns))
+        fields = FIELDS if self.filters.dosage_field == "auto" else (self.filters.dosage_field,)
+        self.file.decode(contig, records, fields, self.columns, calls)
+        return calls
+
+
+def _end_offsets(path: Path) -> list[int]:
+    """The ways in which an index can name the end of a bgzip file; none for another kind of file.
+
+    Each is a block's place in the file << 16, plus a place in its content.
+    """
+    head = first_bytes(path)
+    if head[:4] != BGZF_END[:4] or head[12:14] != BGZF_END[12:14]:
+        return []
+    with path.open("rb") as raw:
+        start = raw.seek(max(0, path.stat().st_size - 2 * _MAX_BLOCK_BYTES))
+        tail = raw.read()
+    # htslib can read a region of a file that is cut short, and only warn.
+    if not tail.endswith(BGZF_END):
+        raise damaged(path, "it lacks bgzip's end-of-file marker")
+    ends = [start + len(tail) << 16]
+    while tail.endswith(BGZF_END):
+        tail = tail.removesuffix(BGZF_END)
+        ends.append(start + len(tail) << 16)
+    last_block = start + max(0, tail.rfind(head[:16]))
+    return [*ends, (last_block << 16) + int.from_bytes(tail[-4:], "little")]

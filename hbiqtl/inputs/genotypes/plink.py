@@ -1,32 +1,35 @@
 """A PLINK set: .bed or .pgen, through pgenlib.
 
-Its variant table is indexed as a VCF without samples, so regions are found as in any other file.
+Its index is the variant table in Arrow's format, and the variants' numbers in order of position.
 """
 
+import json
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pgenlib
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hbiqtl.accelerate import kernel
 from hbiqtl.errors import InputError
-from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.contigs import contig_key, count_autosomes
+from hbiqtl.genome.places import CONTIG_SPAN
 from hbiqtl.inputs.files import first_bytes
-from hbiqtl.inputs.genotypes.blocks import BlockFile, damaged, write_bgzf
-from hbiqtl.inputs.genotypes.header import Header
-from hbiqtl.inputs.genotypes.indexing import load_index, write_index
-from hbiqtl.inputs.genotypes.plink_tables import VariantTable, read_samples, variant_numbers
-from hbiqtl.inputs.genotypes.records import Alleles, RecordFile
-from hbiqtl.inputs.genotypes.regions import RegionReader
+from hbiqtl.inputs.genotypes.calls import COLUMNS, HAPLOID_CALL, Alleles, Calls, Handles, Record
+from hbiqtl.inputs.genotypes.damage import damaged
+from hbiqtl.inputs.genotypes.filters import PASSED
+from hbiqtl.inputs.genotypes.plink_tables import SCHEMA, VariantTable, read_samples
+from hbiqtl.settings.common import VariantFilters
 
 _BED_SET = ((".bed",), (".bim",), (".fam",))
 _PGEN_SET = ((".pgen",), (".pvar", ".pvar.zst", ".bim"), (".psam", ".fam"))
 ENDINGS = tuple(ending for role in _BED_SET + _PGEN_SET for ending in role)
 _MAGIC, _BED_MAGIC = b"\x6c\x1b", b"\x6c\x1b\x01"
-_NO_HEADER = Header(False, (), {}, {}, frozenset(), 0)
-_GLANCE = 200
-_SITES_BLOCK = 1 << 13
+_HEAD_VARIANTS = 200
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class PlinkSet:
         if magic.startswith(_BED_MAGIC):
             count, has_dosages = _count_bed(path, samples_path, len(samples)), False
         else:
-            count, has_dosages = _glance_at_pgen(path, samples_path, len(samples), magic)
+            count, has_dosages = _inspect_pgen(path, samples_path, len(samples), magic)
         variants = VariantTable.inspect(variants_path)
         return cls(path, variants, samples_path, samples, is_female, count, has_dosages)
 
@@ -61,8 +64,13 @@ class PlinkSet:
         return self.path, self.variants.path, self.samples_path
 
     @property
-    def contigs(self) -> tuple[str, ...]:
-        return self.variants.contigs
+    def contigs(self) -> list[str]:
+        names = (batch["CHROM"].unique().to_pylist() for batch in self.variants.batches())
+        return list(dict.fromkeys(name for part in names for name in part))
+
+    @property
+    def autosomes(self) -> int | None:
+        return self.variants.autosomes
 
     def field(self, wanted: str) -> str:
         if wanted == "GP" or (wanted == "DS" and self.path.suffix == ".bed"):
@@ -70,9 +78,18 @@ class PlinkSet:
         return wanted if wanted != "auto" else "DS" if self.has_dosages else "GT"
 
     def build_index(self, stem: Path) -> None:
-        parts: list[np.ndarray] = []
-        sites = write_bgzf(stem.with_suffix(".sites"), self.variants.as_vcf(parts), _SITES_BLOCK)
-        n_alts = np.concatenate(parts)
+        contigs: dict[str, int] = {}
+        places, counts = [], []
+        with pa.ipc.new_file(stem.with_suffix(".arrow"), SCHEMA) as writer:
+            for batch in self.variants.batches():
+                writer.write_batch(batch)
+                coded = batch["CHROM"].dictionary_encode()
+                ranks = [contigs.setdefault(n, len(contigs)) for n in coded.dictionary.to_pylist()]
+                # PLINK 1 leaves out a variant whose position is negative.
+                pos = batch["POS"].to_numpy().clip(0)
+                places.append(np.array(ranks)[coded.indices.to_numpy()] * CONTIG_SPAN + pos)
+                counts.append(pc.count_substring(batch["ALT"], ",").to_numpy() + 1)
+        place, n_alts = np.concatenate(places), np.concatenate(counts)
         if len(n_alts) != self.estimated_records:
             raise InputError(
                 f"{self.variants.path}: lists {len(n_alts):,} variants, but {self.path.name} holds "
@@ -80,16 +97,13 @@ class PlinkSet:
             )
         if n_alts.max() > (1 if self.path.suffix == ".bed" else 254):
             raise damaged(self.variants.path, f"a variant has {n_alts.max()} ALT alleles")
-        if n_alts.max() > 1:
-            np.save(stem.with_suffix(".npy"), n_alts.astype(np.uint8))
-        write_index(RecordFile(sites, _NO_HEADER), stem)
+        order = np.argsort(place, kind="stable")
+        np.save(stem.with_suffix(".npy"), [place[order], order, n_alts])
+        stem.with_suffix(".json").write_text(json.dumps([list(contigs), int(n_alts.max())]))
 
-    def open(self, stem: Path | None, columns: np.ndarray, dosage_field: str) -> RegionReader:
+    def open(self, stem: Path | None, columns: np.ndarray, filters: VariantFilters) -> "_Reader":
         assert stem is not None, "build_index comes first"
-        sites = RecordFile(BlockFile(stem.with_suffix(".sites"), "bgzip"), _NO_HEADER)
-        decoder = _Decoder(self, stem.with_suffix(".npy"), columns, dosage_field == "GT")
-        mismatch = f"{stem.parent}: this cached index is damaged. Delete it."
-        return RegionReader(*load_index(sites, stem), mismatch, decoder.decode)
+        return _Reader(self, stem, columns, filters)
 
 
 def _members(named: Path) -> list[Path]:
@@ -113,7 +127,7 @@ def _members(named: Path) -> list[Path]:
 def _count_bed(path: Path, samples_path: Path, n_samples: int) -> int:
     width, spare = -(-n_samples // 4), -n_samples % 4
     count, left = divmod(path.stat().st_size - len(_BED_MAGIC), width)
-    head = np.fromfile(path, np.uint8, _GLANCE * width, offset=len(_BED_MAGIC))
+    head = np.fromfile(path, np.uint8, _HEAD_VARIANTS * width, offset=len(_BED_MAGIC))
     # A .fam that has lost a line or two can still fit the size, but the padding is then in use.
     padding = head[width - 1 :: width].astype(int) >> (8 - 2 * spare)
     if left or len(np.unique(padding)) != 1:
@@ -124,9 +138,7 @@ def _count_bed(path: Path, samples_path: Path, n_samples: int) -> int:
     return count
 
 
-def _glance_at_pgen(
-    path: Path, samples_path: Path, n_samples: int, head: bytes
-) -> tuple[int, bool]:
+def _inspect_pgen(path: Path, samples_path: Path, n_samples: int, head: bytes) -> tuple[int, bool]:
     """How many variants it holds, and whether a sample of them has dosages."""
     if head[2:3] == b"\0":
         raise InputError(f"{path}: is ordered by sample. Convert it with plink2 --make-pgen.")
@@ -138,29 +150,27 @@ def _glance_at_pgen(
             f"{samples_path}: lists {n_samples:,} samples, but {path.name} holds {stated:,}. "
             "One is cut short, or they are not of one set."
         )
-    subset = np.arange(min(n_samples, _GLANCE), dtype=np.uint32)
+    subset = np.arange(min(n_samples, _HEAD_VARIANTS), dtype=np.uint32)
     try:
-        reader = _Reader(path, n_samples, subset, None)
+        reader = _Pgen(path, n_samples, subset, None)
     except InputError:
         # Multiallelic files need the ALT counts to open, though not to count REF.
-        reader = _Reader(path, n_samples, subset, np.ones(count, np.uint8))
+        reader = _Pgen(path, n_samples, subset, np.ones(count, np.uint8))
     # Reading the last variant shows that the file is whole.
-    values = reader.copies(np.linspace(0, count - 1, _GLANCE).round().astype(np.uint32), 0)
+    values = reader.copies(np.linspace(0, count - 1, _HEAD_VARIANTS).round().astype(np.uint32), 0)
     return count, bool((values != values.round()).any())
 
 
-class _Reader:
+class _Pgen:
     """pgenlib's reader, with its failures as InputError. subset: samples, in the file's order."""
 
     def __init__(
         self, path: Path, n_samples: int, subset: np.ndarray, n_alts: np.ndarray | None
     ) -> None:
-        import pgenlib
-
         self._path, self._width, offsets = path, len(subset), None
         if n_alts is not None:
             offsets = np.zeros(len(n_alts) + 1, np.uintp)
-            np.cumsum(n_alts + 1, out=offsets[1:])
+            offsets[1:] = np.cumsum(n_alts + 1)
         try:
             self._file = pgenlib.PgenReader(os.fsencode(path), n_samples, None, subset, offsets)
         except RuntimeError as error:
@@ -177,33 +187,57 @@ class _Reader:
         return values.astype(np.float32, copy=False)
 
 
-class _Decoder:
-    def __init__(self, source: PlinkSet, n_alts: Path, columns: np.ndarray, calls: bool) -> None:
-        self._path, self._n_samples, self._n_alts = source.path, len(source.samples), n_alts
-        self._subset, self._only_calls = np.sort(columns), calls
-        self._columns = self._subset.searchsorted(columns).astype(np.uint32)
+class _Reader:
+    """A record is the variant's number."""
+
+    def __init__(
+        self, source: PlinkSet, stem: Path, columns: np.ndarray, filters: VariantFilters
+    ) -> None:
+        self.contigs, most_alts = json.loads(stem.with_suffix(".json").read_text())
+        self.width, self._filters = len(columns), filters
+        self._ranks = {name: rank for rank, name in enumerate(self.contigs)}
+        self._places, self._numbers, n_alts = np.asarray(np.load(stem.with_suffix(".npy"), "r"))
+        table = pa.ipc.open_file(pa.memory_map(str(stem.with_suffix(".arrow")))).read_all()
+        self._batches = table.to_batches()
+        self._firsts = np.cumsum([0, *map(len, self._batches)])
+        subset = np.sort(columns)
+        self._columns = subset.searchsorted(columns).astype(np.uint32)
+        n_alts = n_alts if most_alts > 1 else None
+        self._files = Handles(lambda: _Pgen(source.path, len(source.samples), subset, n_alts))
+        self._autosomes = source.autosomes or count_autosomes(self.contigs)
         # The format has no ploidy. Whoever may be haploid is left out of the Hardy-Weinberg test.
         self._haploid_on_x = ~np.array(source.is_female)[columns]
-        self._readers: dict[int, _Reader] = {}
 
-    def decode(self, alleles: Alleles, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        numbers, ranks = variant_numbers(alleles.records)[alleles.record], alleles.rows[:, 1]
-        values = np.empty((len(wanted), len(self._columns)), np.float32)
-        for allele in np.unique(ranks[wanted]).tolist():
-            rows = np.flatnonzero(wanted & (ranks == allele))
-            _place(self._copies(numbers[rows], allele), rows, self._columns, values)
-        haploid = np.zeros(values.shape, bool)
-        if contig_key(alleles.records.names[0]) == "X":
-            haploid[:] = self._haploid_on_x
-            values[haploid & wanted[:, None]] /= 2
-        return values, haploid
+    def records(self, contig: str, start: int, end: int) -> Iterator[Record]:
+        origin = self._ranks[contig] * CONTIG_SPAN
+        first, stop = self._places.searchsorted((origin + start, origin + end + 1))
+        # A few at first, as a spread wants no more.
+        size = 16
+        while first < stop:
+            rows = slice(first, min(first + size, stop))
+            pos, numbers = self._places[rows] - origin, self._numbers[rows]
+            yield from zip(pos.tolist(), numbers.tolist(), strict=True)
+            first, size = rows.stop, min(4 * size, 1 << 14)
 
-    def _copies(self, numbers: np.ndarray, allele: int) -> np.ndarray:
-        # A forked worker must not share its parent's place in the file.
-        if os.getpid() not in self._readers:
-            n_alts = np.load(self._n_alts) if self._n_alts.exists() else None
-            self._readers[os.getpid()] = _Reader(self._path, self._n_samples, self._subset, n_alts)
-        return self._readers[os.getpid()].copies(numbers, allele, self._only_calls)
+    def decode(self, contig: str, records: Sequence[Record]) -> Calls:
+        numbers = np.sort(np.array([number for _, number in records], np.uint32))
+        # Taking from the whole table would first join its batches.
+        owners = self._firsts.searchsorted(numbers, "right") - 1
+        rows = pa.concat_batches(
+            self._batches[owner].take(numbers[owners == owner] - self._firsts[owner])
+            for owner in np.unique(owners)
+        )
+        alleles = Alleles.split(rows["POS"].to_numpy(), rows.select(COLUMNS).columns)
+        calls = Calls.blank(alleles, alleles.reasons(self._filters), self.width)
+        wanted, only_calls = calls.reasons == PASSED, self._filters.dosage_field == "GT"
+        with self._files.borrow() as file:
+            for allele in np.unique(alleles.number[wanted]).tolist():
+                chosen = np.flatnonzero(wanted & (alleles.number == allele))
+                copies = file.copies(numbers[alleles.record[chosen]], allele, only_calls)
+                _place(copies, chosen, self._columns, calls.values)
+        if contig_key(contig, self._autosomes) == "X":
+            calls.ploidy[:, self._haploid_on_x] = HAPLOID_CALL
+        return calls
 
 
 @kernel

@@ -1,5 +1,6 @@
 """A VCF or BCF file's sites, in one pass. It needs neither an index nor samples."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs.genotypes.filters import apply_filters
-from hbiqtl.inputs.genotypes.records import FIELDS, Alleles, RecordFile
-from hbiqtl.settings.common import VariantFilters
+from hbiqtl.genome.contigs import HUMAN_AUTOSOMES, contig_key
+from hbiqtl.inputs.genotypes.calls import FIELDS, HAPLOID_DOSAGE, Calls, Record, batches
+from hbiqtl.inputs.genotypes.damage import reading
+from hbiqtl.inputs.genotypes.files import variant_file
+from hbiqtl.inputs.genotypes.filters import PASSED
+from hbiqtl.inputs.genotypes.htslib import VariantFile
 
 
 @dataclass(frozen=True)
@@ -26,23 +29,32 @@ class SiteBatch:
     """The ALT's frequency from AF, else AC and AN, else the genotypes; NaN if there are none."""
 
 
-def iter_sites(path: Path) -> Iterator[SiteBatch]:
-    file = RecordFile.open(path)
-    for records in file.all_records():
+def iter_sites(path: Path, autosomes: int = HUMAN_AUTOSOMES) -> Iterator[SiteBatch]:
+    file = variant_file(path)
+    for batch in batches(file.all_records(), len(file.samples)):
+        by_contig = defaultdict(list)
+        for contig, record in batch:
+            by_contig[contig].append(record)
+        for contig, records in by_contig.items():
+            yield SiteBatch(contig_key(contig, autosomes), *_sites(file, contig, records))
+
+
+def _sites(
+    file: VariantFile, contig: str, records: list[Record]
+) -> tuple[np.ndarray, pa.Array, pa.Array, np.ndarray]:
+    with reading(file.path, f"at or after {contig}:{records[0][0]}: "):
         alleles = file.alleles(records)
-        af, contigs = _frequencies(file, alleles), records.contig[alleles.record]
-        for number, name in enumerate(records.names):
-            rows = np.flatnonzero(contigs == number)
-            ref, alt = (alleles.labels.take(pa.array(3 * rows + column)) for column in (1, 2))
-            yield SiteBatch(contig_key(name), records.pos[alleles.record[rows]], ref, alt, af[rows])
-
-
-def _frequencies(file: RecordFile, alleles: Alleles) -> np.ndarray:
-    # INFO values are single precision; unrounded, AF=0.01 would fall short of a bound of 0.01.
-    af = alleles.frequency.astype(np.float64).round(7)
-    unknown = np.isnan(af)
-    if file.header.samples and unknown.any():
-        columns = np.arange(len(file.header.samples), dtype=np.uint32)
-        values, haploid = file.decode(alleles, unknown, FIELDS, columns)
-        af[unknown] = apply_filters(values, haploid, unknown, VariantFilters(hwe=0))[1][unknown]
-    return af
+    af = alleles.numbers("AF", shared=False)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if np.isnan(af).any():
+            counted = alleles.numbers("AC", shared=False) / alleles.numbers("AN", shared=True)
+            af = np.where(np.isnan(af), counted, af)
+        # INFO values are single precision; unrounded, AF=0.01 would fall short of a bound of 0.01.
+        af = af.astype(np.float64).round(7)
+        if file.samples and (unknown := np.isnan(af)).any():
+            calls = Calls.blank(alleles, np.where(unknown, PASSED, 0), len(file.samples))
+            file.decode(contig, records, FIELDS, np.arange(len(file.samples), dtype="u4"), calls)
+            values, halved = calls.values[unknown], calls.ploidy[unknown] == HAPLOID_DOSAGE
+            values[halved] = np.minimum(2 * values[halved], 2)
+            af[unknown] = np.nansum(values, 1, float) / (2 * (~np.isnan(values)).sum(1))
+    return alleles.pos, alleles.labels["REF"], alleles.labels["ALT"], af

@@ -9,22 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hbiqtl.inputs.genotypes.calls import COLUMNS, Calls
 from hbiqtl.inputs.genotypes.filters import DUPLICATE, PASSED, REASONS, apply_filters
 from hbiqtl.settings.common import VariantFilters
 
-
-@dataclass(frozen=True)
-class Calls:
-    """A batch as the file has it: a row for each ALT, a column for each chosen sample."""
-
-    pos: np.ndarray
-    labels: pa.Array
-    """ID, REF and ALT of the first row, then of the second, and so on."""
-    well_imputed: np.ndarray
-    """The other rows are not decoded."""
-    values: np.ndarray
-    """float32 copies of ALT, NaN for missing. Haploids may run from 0 to 1 or from 0 to 2."""
-    haploid: np.ndarray
+_LABELS = pa.schema(dict.fromkeys(COLUMNS[:3], pa.string()))
 
 
 @dataclass(frozen=True)
@@ -49,8 +38,7 @@ class Variants:
     def take(self, indices: np.ndarray | slice) -> "Variants":
         """Some of the variants, by index, mask or slice, with the same `dropped`."""
         rows = pa.array(np.arange(len(self))[indices])
-        labels = (column.take(rows) for column in (self.ids, self.ref, self.alt))
-        ids, ref, alt = labels
+        ids, ref, alt = (column.take(rows) for column in (self.ids, self.ref, self.alt))
         pos, af, dosages = self.pos[indices], self.af[indices], self.dosages[indices]
         return Variants(pos, ids, ref, alt, af, dosages, self.dropped, self.contig)
 
@@ -77,33 +65,29 @@ class Variants:
 def collect(
     batches: Iterable[Calls], contig: str, name: str, n_samples: int, filters: VariantFilters
 ) -> Variants:
-    """Filter each batch as it comes; then sort and name what passed."""
-    positions, labels = [np.empty(0, np.int64)], [pa.array([], pa.string())]
+    """Filter each batch, whose ploidy is settled, as it comes; then sort and name what passed."""
+    positions, labels = [np.empty(0, np.int64)], [pa.RecordBatch.from_pylist([], _LABELS)]
     verdicts, frequencies = [np.empty(0, np.int8)], [np.empty(0)]
     passed = []
     for calls in batches:
-        reasons, af = apply_filters(
-            calls.values, calls.haploid, calls.well_imputed, filters, contig
-        )
+        reasons = calls.reasons
+        af = apply_filters(calls.values, calls.ploidy.view(bool), reasons, filters, contig)
         kept = calls.values[: np.count_nonzero(reasons == PASSED)]
         # A view would keep the dropped rows in memory.
         passed.append(kept if len(kept) > 0.8 * len(reasons) else kept.copy())
-        positions.append(calls.pos)
-        labels.append(calls.labels)
+        positions.append(calls.alleles.pos)
+        labels.append(calls.alleles.labels)
         verdicts.append(reasons)
         frequencies.append(af)
-    pos, reasons, text = (
-        np.concatenate(positions),
-        np.concatenate(verdicts),
-        pa.concat_arrays(labels),
-    )
+    pos, reasons = np.concatenate(positions), np.concatenate(verdicts)
+    text = pa.concat_batches(labels)
     decoded = np.flatnonzero(reasons == PASSED)
     order, repeated = _settle_ties(pos, text, reasons)
     rows = order[reasons[order] == PASSED]
 
     places = np.full(len(pos), -1)
     places[rows] = np.arange(len(rows))
-    ids, ref, alt = (text.take(pa.array(3 * rows + column)) for column in range(3))
+    ids, ref, alt = text.take(rows).columns
     return Variants(
         pos[rows],
         _with_keys(ids, repeated[rows], name, pos[rows], ref, alt),
@@ -116,7 +100,9 @@ def collect(
     )
 
 
-def _settle_ties(pos: np.ndarray, labels: pa.Array, reasons: np.ndarray) -> tuple[np.ndarray, ...]:
+def _settle_ties(
+    pos: np.ndarray, labels: pa.RecordBatch, reasons: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """An order that does not depend on the file's, and which IDs repeat at one position.
 
     Where passing rows would still share an ID, all but the first become DUPLICATE.
@@ -128,8 +114,7 @@ def _settle_ties(pos: np.ndarray, labels: pa.Array, reasons: np.ndarray) -> tupl
         return order, repeated
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     rows = order[tied]
-    texts = labels.take(pa.array((3 * rows[:, None] + np.arange(3)).ravel())).to_pylist()
-    records = list(zip(pos[rows].tolist(), texts[::3], texts[1::3], texts[2::3], strict=True))
+    records = list(zip(pos[rows].tolist(), *labels.take(rows).to_pydict().values(), strict=True))
     uses = Counter(record[:2] for record in records)
     seen, keys = set(), []
     for row, (position, name, ref, alt) in zip(rows.tolist(), records, strict=True):
@@ -147,16 +132,11 @@ def _with_keys(
     ids: pa.Array, repeated: np.ndarray, name: str, pos: np.ndarray, ref: pa.Array, alt: pa.Array
 ) -> pa.Array:
     """The IDs, with chrom:pos:ref:alt for those that are missing or repeated."""
-    absent = pc.is_in(ids, value_set=pa.array(["", "."], pa.string()))
-    keyed = np.flatnonzero(repeated | np.asarray(absent, bool))
-    if not len(keyed):
+    keyed = pc.or_(pc.is_in(ids, pa.array(["", "."])), pa.array(repeated))
+    if not keyed.true_count:
         return ids
-    chrom, colon = pa.array([name, ":"], pa.string())
-    parts = (column.take(pa.array(keyed)) for column in (ref, alt))
-    keys = pc.binary_join_element_wise(chrom, pa.array(pos[keyed]).cast(pa.string()), *parts, colon)
-    source = np.arange(len(ids))
-    source[keyed] = len(ids) + np.arange(len(keyed))
-    return pa.concat_arrays([ids, keys]).take(pa.array(source))
+    keys = pc.binary_join_element_wise(name, pa.array(pos).cast(pa.string()), ref, alt, ":")
+    return pc.if_else(keyed, keys, ids)
 
 
 def _arrange(batches: list[np.ndarray], places: np.ndarray, n_samples: int) -> np.ndarray:

@@ -1,174 +1,200 @@
-"""One VCF or BCF file: what its head tells, and reading it by region."""
+"""VCF: lines from pysam, decoded by a short cut or else by cyvcf2."""
 
-import functools
+import codecs
+import heapq
+import io
 import itertools
-from dataclasses import dataclass, replace
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pysam
 
-from hbiqtl.errors import InputError
-from hbiqtl.inputs.genotypes.blocks import damaged
-from hbiqtl.inputs.genotypes.indexing import load_index, write_index
-from hbiqtl.inputs.genotypes.records import FIELDS, RecordFile, Records
-from hbiqtl.inputs.genotypes.regions import RegionReader
-from hbiqtl.inputs.genotypes.tabix import Stretch, read_tabix, stale
+from hbiqtl.errors import InputError, shown
+from hbiqtl.inputs.genotypes import samples, short_cuts
+from hbiqtl.inputs.genotypes.calls import Alleles, Calls, Record
+from hbiqtl.inputs.genotypes.damage import damaged, no_line_end, reading
+from hbiqtl.inputs.genotypes.filters import PASSED
+from hbiqtl.inputs.genotypes.htslib import VariantFile, close_quietly, content, first_content
 
-_HEAD_BYTES = 1 << 20
+_PLACE = re.compile(rb"([^\0-\x20#\x7f-\xff][^\0-\x1f\x7f-\xff]*)\t([0-9]{1,12})\t")
+_SITE = re.compile(rb"(?:[^\t]*+\t?){8}")
+_WHOLE_CALL = re.compile(rb"\t[0-9.][/|][0-9.]\r?\Z")
+_SORT_BYTES = 128 << 20
+_MIN_READ_BYTES, _MAX_READ_BYTES = 1 << 13, 1 << 16
+# The encoding that gives every byte back as it was.
+_BYTES = "latin-1"
 
 
-@dataclass(frozen=True)
-class VcfFile:
-    records: RecordFile
-    index: Path | None
-    fields: tuple[str, ...]
-    """Those of DS, GP and GT that the first records hold, best first."""
-    contigs: tuple[str, ...]
-    """From the index or, without one, from the header and the first records."""
-    estimated_records: int
-    packing: float
-    record_bytes: float
+class _Bgzf(pysam.BGZFile):
+    __del__ = close_quietly
 
-    @classmethod
-    def inspect(cls, path: Path) -> "VcfFile":
-        records = RecordFile.open(path)
-        if not records.header.samples:
-            raise InputError(f"{path}: the file has no samples, only sites.")
-        head = _first_records(records)
-        packing, header_bytes = _packing(records)
-        count = sum(map(len, head))
-        record_bytes = sum(int((r.ends - r.starts).sum()) for r in head) / count if count else 1.0
-        estimate = round((path.stat().st_size - header_bytes) / (packing * record_bytes))
-        names = [*records.header.contigs.values(), *(name for r in head for name in r.names)]
-        if not records.header.contigs:
-            names += records.blocks.first_words()
-        file = cls(
-            records,
-            None,
-            _fields(records, head),
-            tuple(dict.fromkeys(names)),
-            max(count, estimate) if count else 0,
-            packing,
-            record_bytes,
-        )
-        return file._with_index() if records.blocks.compression == "bgzip" else file
 
-    @property
-    def path(self) -> Path:
-        return self.records.blocks.path
+_Handle = tuple[pysam.TabixFile, _Bgzf]
 
-    @property
-    def samples(self) -> tuple[str, ...]:
-        return self.records.header.samples
 
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return (self.path, self.index) if self.index else (self.path,)
+class Vcf(VariantFile):
+    """A record is a line, in bytes."""
 
-    @property
-    def needs_index(self) -> bool:
-        return self.index is None
+    _suffix = ".gz"
 
-    def field(self, wanted: str) -> str:
-        if wanted == "auto":
-            return self.fields[0]
-        if wanted not in self.fields and wanted not in self.records.header.formats:
+    @staticmethod
+    def _header(path: Path) -> bytes:
+        head = first_content(path).removeprefix(codecs.BOM_UTF8)
+        if not head:
+            raise InputError(f"{path}: the file is empty.")
+        if not head.startswith((b"##", b"#C")):
             raise InputError(
-                f"{self.path}: --dosage-field is {wanted}, but the file has only "
-                f"{' and '.join(self.fields)}."
+                f"{path}: this is not a VCF, VCF.gz or BCF file, nor a PLINK .bed or .pgen. "
+                "Convert other formats with plink2 --make-pgen."
             )
-        return wanted
+        with content(path) as (_, stream):
+            return _read_header(stream)
 
-    def build_index(self, stem: Path) -> None:
-        write_index(self.records, stem)
+    def all_records(self) -> Iterator[tuple[str, Record]]:
+        return ((contig, record) for contig, record, _ in self._lines())
 
-    def open(self, stem: Path | None, columns: np.ndarray, dosage_field: str) -> RegionReader:
-        # PLINK 2 leaves DS out where it equals the call, so GT always stands in for a gap.
-        fields = FIELDS if dosage_field == "auto" else (dosage_field, "GT")
-        decode = functools.partial(self.records.decode, fields=fields, columns=columns)
-        if self.index:
-            mismatch = stale(self.index, self.path)
-            return RegionReader(self.records, self._stretches(self.index), str(mismatch), decode)
-        assert stem is not None, "build_index comes first"
-        mismatch = damaged(self.path, "it has changed since it was indexed")
-        return RegionReader(*load_index(self.records, stem), str(mismatch), decode)
+    def _places(self) -> Iterator[tuple[str, int]]:
+        return ((contig, raw.tell()) for contig, _, raw in self._lines())
 
-    def _with_index(self) -> "VcfFile":
-        """Adopt an index that fits the content. Dates prove nothing: copying reorders them."""
-        beside = (self.path.with_name(self.path.name + ending) for ending in (".tbi", ".csi"))
-        refusals = []
-        for index in filter(Path.is_file, beside):
-            try:
-                stretches = self._stretches(index)
-                if not self._is_covered_by(stretches):
-                    raise stale(index, self.path)
-            except InputError:
-                refusals.append(index)
-                continue
-            count = round(sum(stretch.counts[-1] for stretch in stretches))
-            contigs = tuple(stretch.name for stretch in stretches)
-            return replace(self, index=index, contigs=contigs, estimated_records=count)
-        if refusals:
-            raise stale(refusals[0], self.path)
-        return self
+    def _lines(self) -> Iterator[tuple[str, Record, BinaryIO]]:
+        with content(self.path) as (raw, stream):
+            _read_header(stream)
+            for line in itertools.filterfalse(bytes.isspace, stream):
+                if stream is raw and not line.endswith(b"\n") and not _WHOLE_CALL.search(line):
+                    raise no_line_end(self.path)
+                if not (place := _PLACE.match(line)):
+                    text = shown(line[:80].decode(errors="replace"))
+                    raise damaged(self.path, f"the line {text} has no valid CHROM and POS")
+                yield place[1].decode(), (int(place[2]), line.rstrip(b"\r\n") + b"\n"), raw
 
-    def _stretches(self, index: Path) -> list[Stretch]:
-        contigs = self.records.header.contigs
-        return read_tabix(index, self.path, contigs, self.packing, self.record_bytes)
+    def _format(self, contig: str, record: Record) -> list[str]:
+        with self.reading_record(contig, record[0]):
+            return samples.parse(record[1], len(self.samples)).FORMAT
 
-    def _is_covered_by(self, stretches: list[Stretch]) -> bool:
-        """Whether the stretches start as they claim, and leave no record before or between them."""
-        blocks, size = self.records.blocks, self.path.stat().st_size
-        bounds = [0, *(int(s.offsets[side]) for s in stretches for side in (0, -1)), size << 16]
-        if bounds != sorted(bounds):
+    def _try_index(self, path: Path, index: Path) -> bool:
+        try:
+            pysam.tabix_index(
+                str(path), True, preset="vcf", index=str(index), keep_original=True, csi=True
+            )
+        except OSError:
             return False
-        for begin, end in zip(bounds[::2], bounds[1::2], strict=True):
-            skip = self.records.header.size if begin == 0 else 0
-            if begin < end and any(self.records.split(blocks.content(begin, end), skip)):
-                return False
-        for stretch in stretches:
-            for begin in np.unique(stretch.offsets)[:-1][[0, -1]].tolist():
-                first = next(self.records.split(blocks.content(begin)), None)
-                if first is None or first.names[0] != stretch.name:
-                    return False
-        # A file that is slightly shorter than its index says ends before the last offset.
-        last = bounds[-2]
-        return len(next(blocks.content(last >> 16 << 16), b"")) >= last & 0xFFFF
+        return True
+
+    def _copies(self, copy: Path) -> Iterator[None]:
+        for in_order in (False, True):
+            lines: Iterable[bytes] = (line for _, (_, line) in self.all_records())
+            # htslib takes the level of compression in the mode.
+            with pysam.BGZFile(str(copy), "wb1", None) as file:  # type: ignore[arg-type]
+                file.write(b"##fileformat=VCFv4.3\n")
+                for line in _sorted(lines, copy.parent) if in_order else lines:
+                    file.write(line)
+            yield
+
+    def _open(self, path: Path, index: Path) -> _Handle:
+        name = str(path.absolute())
+        with reading(path):
+            tabix = pysam.TabixFile(name, index=str(index.absolute()), encoding=_BYTES)
+            return tabix, _Bgzf(name, "rb", None)
+
+    def _indexed_contigs(self, handle: _Handle) -> list[str]:
+        return list(handle[0].contigs)
+
+    def fetch(self, handle: _Handle, contig: str, start: int, end: int) -> Iterator[Record]:
+        # tabix finds the first line. Reading on in bulk takes a third less time than it would.
+        tabix, file = handle
+        for first in itertools.islice(tabix.fetch(contig, start - 1, end), 1):
+            file.seek(tabix.tell())
+            prefix = f"{contig}\t".encode(_BYTES)
+            at = len(prefix)
+            for line in itertools.chain([f"{first}\n".encode(_BYTES)], _following(file)):
+                if line.startswith(prefix):
+                    if (pos := int(line[at : line.index(b"\t", at)])) > end:
+                        return
+                    yield pos, line
+                elif line.strip() and not line.startswith(b"#"):
+                    return
+
+    def alleles(self, records: Sequence[Record]) -> Alleles:
+        pos, lines = zip(*records, strict=True)
+        # Copying the samples too would take most of the time.
+        heads = [site[0] for site in map(_SITE.match, lines) if site]
+        cells = pc.split_pattern(pa.array(heads, pa.binary()), "\t", max_splits=8)
+        return Alleles.split(pos, [pc.list_element(cells, place) for place in (2, 3, 4, 6, 7)])
+
+    def decode(
+        self,
+        contig: str,
+        records: Sequence[Record],
+        fields: tuple[str, ...],
+        columns: np.ndarray,
+        calls: Calls,
+    ) -> None:
+        alleles, left, n_samples = calls.alleles, calls.reasons == PASSED, len(self.samples)
+        lines = [line for _, line in records]
+        short_cuts.decode(
+            np.frombuffer(b"".join([*lines, bytes(short_cuts.WORD_BYTES)]), np.uint8),
+            np.cumsum([0, *map(len, lines)]),
+            "DS" in fields,
+            (alleles.record, alleles.number, alleles.n_alts),
+            n_samples,
+            columns,
+            left,
+            calls.values,
+            calls.ploidy,
+        )
+        others = np.flatnonzero(left).tolist()
+        for number, rows in itertools.groupby(others, alleles.record.__getitem__):
+            pos, line = records[number]
+            with self.reading_record(contig, pos):
+                record = samples.parse(line, n_samples)
+                for row in rows:
+                    samples.decode(record, fields, columns, calls, row)
 
 
-def _first_records(file: RecordFile) -> list[Records]:
-    batches = []
-    for records in file.all_records():
-        batches.append(records)
-        if records.offset + len(records.data) > file.header.size + _HEAD_BYTES // 8:
-            break
-    return batches
+def _following(file: pysam.BGZFile) -> Iterator[bytes]:
+    """The lines from here on. Reads start small, as a spread wants only a few."""
+    rest, size = b"", _MIN_READ_BYTES
+    while data := file.read(size):
+        lines = io.BytesIO(data).readlines()
+        lines[0] = rest + lines[0]
+        rest = b"" if data.endswith(b"\n") else lines.pop()
+        yield from lines
+        size = min(2 * size, _MAX_READ_BYTES)
+    yield rest
 
 
-def _packing(file: RecordFile) -> tuple[float, int]:
-    """File bytes for a byte of records, and file bytes before them, judged from the head."""
-    size = first_place = first_size = 0
-    for place, content in file.blocks.blocks():
-        if size <= file.header.size:
-            first_place, first_size = place, size
-        if size - first_size >= _HEAD_BYTES and place > first_place:
-            break
-        size += len(content)
-    else:
-        place = file.blocks.path.stat().st_size
-    packing = (place - first_place) / max(1, size - first_size)
-    return packing, round(first_place + packing * (file.header.size - first_size))
+def _read_header(stream: BinaryIO) -> bytes:
+    lines = []
+    for line in stream:
+        lines.append(line)
+        is_meta = line.removeprefix(codecs.BOM_UTF8).startswith(b"##") or line.isspace()
+        if not is_meta and line.endswith(b"\n"):
+            return b"".join(lines)
+    raise EOFError("its header has no complete #CHROM line")
 
 
-def _fields(file: RecordFile, head: list[Records]) -> tuple[str, ...]:
-    found = set()
-    columns = np.arange(len(file.header.samples), dtype=np.uint32)
-    for records, name in itertools.product(head, FIELDS):
-        alleles = file.alleles(records)
-        values, _ = file.decode(alleles, np.ones(len(alleles.rows), bool), (name,), columns)
-        if not np.isnan(values).all():
-            found.add(name)
-    fields = tuple(name for name in FIELDS if name in (found or file.header.formats))
-    if not fields:
-        raise InputError(f"{file.blocks.path}: the file has no GT, DS or GP field.")
-    return fields
+def _sorted(lines: Iterable[bytes], folder: Path) -> Iterator[bytes]:
+    """By contig and position, in bounded memory. bcftools sorts only what its header declares."""
+
+    def place(line: bytes) -> tuple[bytes, int]:
+        contig, pos, _ = line.split(b"\t", 2)
+        return contig, int(pos)
+
+    with ExitStack() as stack:
+        parts, held, size = [], [], 0
+        for line in lines:
+            held.append(line)
+            size += len(line)
+            if size > _SORT_BYTES:
+                parts.append(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
+                parts[-1].writelines(sorted(held, key=place))
+                parts[-1].seek(0)
+                held, size = [], 0
+        yield from heapq.merge(*parts, sorted(held, key=place), key=place)

@@ -1,6 +1,7 @@
 """The two commonest forms of a VCF line's samples, decoded without branches.
 
-Each says whether the whole line had its form. If not, `text_kernels` reads it cell by cell.
+Their gain is measured by `scripts.benchmarks.genotypes`. A line that strays from its form in
+any cell is left to cyvcf2.
 """
 
 # NumPy scalars set the widths that numba compiles; mypy does not count them as int or float.
@@ -9,35 +10,97 @@ Each says whether the whole line had its form. If not, `text_kernels` reads it c
 import numpy as np
 
 from hbiqtl.accelerate import kernel
+from hbiqtl.inputs.genotypes.calls import BARE_DOSAGE
 
-_TAB, _RETURN = 9, 13
+_TAB, _LINE_FEED, _RETURN = 9, 10, 13
 _DOT, _SLASH, _ZERO, _COLON, _BAR = b"./0:|"
+_GT, _DS = int.from_bytes(b"GT"), int.from_bytes(b"DS")
 _EACH_BYTE = 0x0101010101010101
 _ZEROS = _ZERO * _EACH_BYTE
 _PHASED, _UNPHASED = (int.from_bytes(cell, "little") for cell in (b"\t0|0:", b"\t0/0:"))
 WORD_BYTES = 8
+# ALTs that one digit can name.
+_MAX_ALTS = 9
+
+
+@kernel
+def decode(
+    data: np.ndarray,
+    offsets: np.ndarray,
+    use_ds: bool,
+    alleles: tuple[np.ndarray, np.ndarray, np.ndarray],
+    n_samples: int,
+    columns: np.ndarray,
+    left: np.ndarray,
+    values: np.ndarray,
+    ploidy: np.ndarray,
+) -> None:
+    """Fill the rows that are `left` and have one of the forms, and unmark them.
+
+    data: lines end to end from their `offsets`, and a word more. alleles: each row's line, its
+    ALT's number and the line's count of ALTs. columns: the chosen samples' places in the file.
+    """
+    in_file_order = np.empty(n_samples, np.float32)
+    for row in range(len(left)):
+        if not left[row]:
+            continue
+        record, allele, n_alts = alleles[0][row], alleles[1][row], alleles[2][row]
+        end = offsets[record + 1]
+        while data[end - 1] == _LINE_FEED or data[end - 1] == _RETURN:
+            end -= 1
+        start, n_fields, gt_field, ds_field = _format(data, offsets[record], end)
+        line, size, done = data[start:], end - start, False
+        if n_fields == 1 and gt_field == 0 and size == 4 * n_samples and n_alts <= _MAX_ALTS:
+            done = fixed_width_calls(line[:size].view(np.uint32), allele, n_alts, in_file_order)
+        elif use_ds and ds_field >= 0 and gt_field <= 0 and n_alts == 1:
+            done = plain_dosages(line, size, n_fields, ds_field, gt_field == 0, in_file_order)
+        if done:
+            left[row], out = False, values[row]
+            for slot in range(len(columns)):
+                out[slot] = in_file_order[columns[slot]]
+            if gt_field < 0:
+                ploidy[row] = BARE_DOSAGE
+
+
+@kernel
+def _format(data: np.ndarray, start: int, end: int) -> tuple[int, int, int, int]:
+    """Where a line's FORMAT ends, how many fields it has, and the places of GT and DS or -1."""
+    tabs, n_fields, gt_field, ds_field, key = 0, 0, -1, -1, 0
+    for at in range(start, end):
+        byte = data[at]
+        if tabs < 8:
+            tabs += byte == _TAB
+        elif byte != _TAB and byte != _COLON:
+            key = min(key << 8, 1 << 24) | byte
+        else:
+            gt_field = n_fields if key == _GT else gt_field
+            ds_field = n_fields if key == _DS else ds_field
+            n_fields, key = n_fields + 1, 0
+            if byte == _TAB:
+                return at, n_fields, gt_field, ds_field
+    return end, 0, -1, -1
 
 
 @kernel
 def fixed_width_calls(words: np.ndarray, allele: int, n_alts: int, out: np.ndarray) -> bool:
-    """Decode cells such as `0|1<tab>`, four bytes each, and say whether all had that form."""
-    wanted, highest = np.uint8(_ZERO + allele), np.uint8(_ZERO + min(n_alts, 9))
-    faults, tabs = np.int32(0), np.int32(0)
+    """Decode cells such as `<tab>0|1`, four bytes each, and say whether all had that form."""
+    wanted, highest = np.uint8(_ZERO + allele), np.uint8(_ZERO + n_alts)
+    faults = np.int32(0)
     for sample in range(len(words)):
         word = words[sample]
-        first, middle, second = np.uint8(word), np.uint8(word >> 8), np.uint8(word >> 16)
+        first, middle, second = np.uint8(word >> 8), np.uint8(word >> 16), np.uint8(word >> 24)
         called_first = (first >= np.uint8(_ZERO)) & (first <= highest)
         called_second = (second >= np.uint8(_ZERO)) & (second <= highest)
         well_formed = (
-            (called_first | (first == np.uint8(_DOT)))
+            (np.uint8(word) == np.uint8(_TAB))
+            & (called_first | (first == np.uint8(_DOT)))
             & (called_second | (second == np.uint8(_DOT)))
             & ((middle == np.uint8(_SLASH)) | (middle == np.uint8(_BAR)))
         )
         faults = np.int32(faults + (not well_formed))
-        tabs = np.int32(tabs + (np.uint8(word >> 24) == np.uint8(_TAB)))
         copies = np.float32(first == wanted) + np.float32(second == wanted)
         out[sample] = copies if called_first & called_second else np.float32(np.nan)
-    return faults == 0 and tabs == len(words) - 1 and words[-1] >> 24 != _TAB
+    return faults == 0
 
 
 @kernel
