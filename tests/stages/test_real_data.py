@@ -112,7 +112,8 @@ def test_bulk_effects_equal_plink2(tmp_path):
         *("--out", tmp_path / "run", "--jobs", 1),
     )
     pairs = table(tmp_path / "run", "pairs")
-    theirs = {"pheno": genes[covariates.index].T, "covar": covariates.join(proportions[["A", "B"]])}
+    stored = genes[covariates.index].T.astype(np.float32).astype(float)  # As the dataset holds it.
+    theirs = {"pheno": stored, "covar": covariates.join(proportions[["A", "B"]])}
     command = [plink2, "--vcf", data / "genotypes.vcf.gz", "--glm", "hide-covar", "omit-ref"]
     for option, frame in theirs.items():
         frame.to_csv(tmp_path / option, sep="\t", index_label="#IID")
