@@ -253,6 +253,14 @@ def test_errors_come_from_p_only_where_they_are_missing(truth, tmp_path):
         align(written(rows, tmp_path / "g", f"{SSF} beta=b p=p"), variants(truth))
 
 
+def test_the_pseudoautosomal_regions_are_x(truth, tmp_path):
+    rows = truth.assign(
+        c=truth.chrom.mask(truth.chrom == "chrX", np.resize(["PAR1", "PAR2"], 3000))
+    )
+    found = align(written(rows, tmp_path / "g", LAYOUTS["PLINK 2"]), variants(truth))
+    assert_allclose(found.beta, truth.beta)
+
+
 def test_indels_coded_as_letters(truth, tmp_path):
     letters = {
         name: truth[name].mask(truth.alt == "AT", truth[name].map({"AT": "I", "A": "D"}))
