@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.contigs import MAX_AUTOSOMES, contig_key
 from hbiqtl.inputs.bisulfite_formats import FORMATS, Counts, CountsFile
 from hbiqtl.inputs.fields import first_repeat, is_missing
 from hbiqtl.inputs.limits import MAX_CPGS, MAX_SAMPLES, require_within
@@ -172,7 +172,8 @@ class _Bins:
             ) from None
 
     def _contig_number(self, name: str) -> int:
-        return self._contigs.setdefault(contig_key(name), len(self._contigs))
+        # Callers use the reference's names, in which 23 is never X.
+        return self._contigs.setdefault(contig_key(name, MAX_AUTOSOMES), len(self._contigs))
 
     def read(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Each bin's contig, records and their columns. Neighbouring bases stay together."""

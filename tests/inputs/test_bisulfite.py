@@ -126,6 +126,11 @@ def test_the_manual_lists_the_formats():
     assert [row[0] for row in manual_table("inputs.md", "| Format |")] == [*bisulfite.FORMATS]
 
 
+def test_chromosome_23_is_kept_apart_from_x(tmp_path):
+    path = saved(tmp_path / "a", written("coverage", [("23", 9, "+", 2, 0), ("X", 9, "+", 0, 2)]))
+    assert betas(open_bisulfite({"a": path}, 1)) == {("23:9", 0): 3 / 4, ("X:9", 0): 1 / 4}
+
+
 def test_an_odd_run_of_unstranded_bases_is_left_apart(tmp_path):
     reads = [("1", pos, "+", 1, 1) for pos in (10, 11, 12)]
     matrix = open_bisulfite({"a": saved(tmp_path / "a", written("coverage", reads))}, 1)
