@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from hbiqtl.result import Result
 from hbiqtl.stages import STAGES, Stage
-from hbiqtl.store.folder import Folder, OlderResultKept
+from hbiqtl.store.folder import Folder
+from hbiqtl.store.origins import OlderResultKept
 from hbiqtl.store.outputs import OutputFile
 
 log = logging.getLogger(__name__)

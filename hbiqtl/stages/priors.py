@@ -14,8 +14,8 @@ from hbiqtl.priors import from_donors, from_summary
 from hbiqtl.priors.folder import DATA, PriorsData, is_intact
 from hbiqtl.result import Result, text_table
 from hbiqtl.settings.priors import Priors
-from hbiqtl.store.folder import Folder, OlderResultKept
-from hbiqtl.store.origins import is_of_this_version
+from hbiqtl.store.folder import Folder
+from hbiqtl.store.origins import OlderResultKept, is_of_this_version
 
 log = logging.getLogger(__name__)
 

@@ -16,13 +16,21 @@ from typing import Any
 
 from hbiqtl import __version__
 from hbiqtl.errors import InputError
-from hbiqtl.result import Result
 from hbiqtl.settings.base import Settings
 from hbiqtl.store.atomic import PARTIAL_PREFIX, read_json, write_json, writing_to
-from hbiqtl.store.fingerprints import Fingerprint, digest_of
+from hbiqtl.store.fingerprints import Fingerprint
 from hbiqtl.store.locks import exclusive
 from hbiqtl.store.migration import upgrade_record
-from hbiqtl.store.origins import Origin, differences, is_of_this_version, is_same, origin_of
+from hbiqtl.store.origins import (
+    OlderResultKept,
+    differences,
+    extension,
+    former_ids,
+    is_of_this_version,
+    is_same,
+    origin_of,
+    writes_of,
+)
 
 FORMAT_VERSION = 2
 VIEW = "report"
@@ -51,37 +59,6 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def _is_ours(record: Any) -> bool:
     return isinstance(record, dict) and isinstance(record.get("format_version"), int)
-
-
-def _writes(record: dict[str, Any]) -> list[Origin]:
-    """The origin of each write whose rows a stage holds, oldest first."""
-    keys = ("id", "versions", "settings", "result_settings", "inputs")
-    return [*record.get("extends", []), {key: record[key] for key in keys}]
-
-
-def _extension(
-    earlier: dict[str, Any], record: dict[str, Any], settings: Settings
-) -> dict[str, Any]:
-    """What a record says of the writes before it. To repeat one of them changes no `id`."""
-    writes = _writes(earlier)
-    same = [
-        write
-        for write in writes
-        if is_of_this_version(write) and not differences(write, settings, record["inputs"])
-    ]
-    identity = earlier["id"] if same else digest_of([earlier["id"], record["id"]])
-    return {"id": identity, "extends": writes[:-1] if writes[-1] in same else writes}
-
-
-class OlderResultKept(Exception):
-    """Ends a command well: what it would compute is there, from another version of hbiqtl."""
-
-    def __init__(self, path: Path, record: dict[str, Any], cost: str = "") -> None:
-        summary = (
-            f"Kept {path} as hbiqtl {record['versions']['hbiqtl']} left it, with the same settings "
-            f"and inputs. --overwrite computes it anew{cost}."
-        )
-        self.result = Result(summary, path, record.get("notes", {}))
 
 
 @dataclass
@@ -140,10 +117,13 @@ class Folder:
         """The `id` of each stage that a report, a plot or an export might show."""
         return {stage: one for stage, one in self.identities().items() if stage != VIEW}
 
-    def holds(self, stage: str, identity: str) -> bool:
-        """Whether a stage still has all that it had when this was its `id`."""
+    def history(self, stage: str, any_version: bool = False) -> list[str]:
+        """Each `id` under which a stage held nothing that it lacks now, oldest first."""
         record = self.record(stage)
-        return record is not None and any(write["id"] == identity for write in _writes(record))
+        if record is None:
+            return []
+        former = record.get("formerly", []) if any_version else []
+        return [*former, *(write["id"] for write in writes_of(record))]
 
     def dependents(self, stage: str) -> list[str]:
         """The results that would go with a stage's, apart from the report."""
@@ -162,7 +142,7 @@ class Folder:
             return False
         if stage == VIEW and record["after"] != self.sources():
             return False
-        writes = [one for one in _writes(record) if any_version or is_of_this_version(one)]
+        writes = [one for one in writes_of(record) if any_version or is_of_this_version(one)]
         return any(is_same(write, settings) for write in writes)
 
     def require_replaceable(
@@ -218,10 +198,12 @@ class Folder:
             files = sorted(path.name for path in scratch.iterdir())
             record: dict[str, Any] = provenance() | origin | {"files": files, "notes": draft.notes}
             with self.lock():
-                if extends and (earlier := self.record(stage)):
-                    record |= _extension(earlier, record, settings)
+                earlier = self.record(stage)
+                if extends and earlier:
+                    record |= extension(earlier, record, settings)
                 else:
                     self.require_replaceable(stage, settings, origin["inputs"])
+                    record["formerly"] = former_ids(earlier, record, settings)
                 self._publish(stage, record, draft)
             self._first_seen[stage] = record["id"]
 
@@ -262,7 +244,7 @@ class Folder:
 
     def _publish(self, stage: str, record: dict[str, Any], draft: Draft) -> None:
         for source, identity in record["after"].items():
-            if not self.holds(source, identity):
+            if identity not in self.history(source):
                 raise InputError(f"{self.path}: `{source}` changed while `{stage}` ran. Rerun it.")
         earlier = self._claim(stage)
         for name in record["files"]:

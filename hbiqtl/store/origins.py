@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hbiqtl import __version__
+from hbiqtl.result import Result
 from hbiqtl.settings.base import Settings
 from hbiqtl.store.fingerprints import Fingerprint, digest_of, digests, fingerprint, fingerprint_all
 
@@ -78,6 +79,47 @@ def is_same(origin: Origin, settings: Settings) -> bool:
 
 def is_of_this_version(record: dict[str, Any]) -> bool:
     return record["versions"]["hbiqtl"] == __version__
+
+
+def writes_of(record: dict[str, Any]) -> list[Origin]:
+    """The origin of each write whose rows a stage holds, oldest first."""
+    keys = ("id", "versions", "settings", "result_settings", "inputs")
+    return [*record.get("extends", []), {key: record[key] for key in keys}]
+
+
+def extension(
+    earlier: dict[str, Any], record: dict[str, Any], settings: Settings
+) -> dict[str, Any]:
+    """What a record says of the writes before it. To repeat one of them changes no `id`."""
+    writes = writes_of(earlier)
+    same = [
+        write
+        for write in writes
+        if is_of_this_version(write) and not differences(write, settings, record["inputs"])
+    ]
+    identity = earlier["id"] if same else digest_of([earlier["id"], record["id"]])
+    return {"id": identity, "extends": writes[:-1] if writes[-1] in same else writes}
+
+
+def former_ids(
+    earlier: dict[str, Any] | None, record: dict[str, Any], settings: Settings
+) -> list[str]:
+    """The `id` that the same result had under each earlier version of hbiqtl."""
+    if earlier is None or differences(earlier, settings, record["inputs"]):
+        return []
+    ids = [*earlier.get("formerly", []), earlier["id"]]
+    return [one for one in ids if one != record["id"]]
+
+
+class OlderResultKept(Exception):
+    """Ends a command well: what it would compute is there, from another version of hbiqtl."""
+
+    def __init__(self, path: Path, record: dict[str, Any], cost: str = "") -> None:
+        summary = (
+            f"Kept {path} as hbiqtl {record['versions']['hbiqtl']} left it, with the same settings "
+            f"and inputs. --overwrite computes it anew{cost}."
+        )
+        self.result = Result(summary, path, record.get("notes", {}))
 
 
 def _is_unchanged(listed: Fingerprint, moves: set[tuple[Path, Path]]) -> bool:

@@ -10,8 +10,8 @@ from hbiqtl.errors import InputError
 from hbiqtl.store.additions import entries_of
 from hbiqtl.store.atomic import require_absent, write_json
 from hbiqtl.store.fingerprints import fingerprint
-from hbiqtl.store.folder import Folder, OlderResultKept, provenance, read_record
-from hbiqtl.store.origins import differences, is_of_this_version, origin_of
+from hbiqtl.store.folder import Folder, provenance, read_record
+from hbiqtl.store.origins import OlderResultKept, differences, is_of_this_version, origin_of
 from hbiqtl.store.run import TABLES, RunFolder
 
 
@@ -65,14 +65,17 @@ class OutputFile:
         record = self._record
         if "after" not in record:  # hbiqtl 0.1.0 kept only the `id`.
             version = record["versions"]["hbiqtl"]
-            now = origin_of(self.settings, self._sources, (), record["inputs"], version)
-            return [] if now["id"] == record["id"] else [f"hbiqtl {version} made it otherwise"]
-        changed = [f"`{stage}` has changed since" for stage in self._changed(record["after"])]
-        return differences(record, self.settings) + changed
+            sources = {stage: self._history(stage, True)[0] for stage in self._sources}
+            same = origin_of(self.settings, sources, (), record["inputs"], version)["id"]
+            return [] if same == record["id"] else [f"hbiqtl {version} made it otherwise"]
+        changed = self._changed(record["after"], any_version=True)
+        return differences(record, self.settings) + [f"`{s}` has changed since" for s in changed]
 
-    def _changed(self, sources: dict[str, str]) -> list[str]:
-        folder = self._folder
-        return [s for s, one in sources.items() if not (folder and folder.holds(s, one))]
+    def _changed(self, sources: dict[str, str], any_version: bool = False) -> list[str]:
+        return [s for s, one in sources.items() if one not in self._history(s, any_version)]
+
+    def _history(self, stage: str, any_version: bool) -> list[str]:
+        return self._folder.history(stage, any_version) if self._folder else []
 
 
 def require_free(

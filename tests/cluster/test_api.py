@@ -137,6 +137,7 @@ def test_a_file_is_repeated_freely_but_changed_only_with_overwrite(run, tmp_path
 
 def test_a_newer_hbiqtl_keeps_what_later_results_came_from(run, monkeypatch):
     hbiqtl.clump(run, jobs=1)
+    hbiqtl.export(run, format="tsv", out=run / "m.tsv")
     before = Folder(run).identities()
     for module in ("folder", "origins"):
         monkeypatch.setattr(f"hbiqtl.store.{module}.__version__", "99")
@@ -148,3 +149,4 @@ def test_a_newer_hbiqtl_keeps_what_later_results_came_from(run, monkeypatch):
     assert Folder(run).identities() == before
     hbiqtl.clump(run, jobs=1)
     assert Folder(run).require("clump")["versions"]["hbiqtl"] == "99"
+    assert hbiqtl.export(run, format="tsv", out=run / "m.tsv").summary.startswith("Wrote")

@@ -109,6 +109,15 @@ def test_the_commands_of_the_slurm_chain(cohort, config, tmp_path):
     cohort.assert_same_tables(tmp_path / "run")
 
 
+def test_a_later_step_is_sharded_too(config, scanned):
+    path = config(STUDY + "[call]\nfdr = 0.01")
+    shards = [
+        hbiqtl("run", path, "--only", "call", "--shard", f"{i}/2", "--overwrite") for i in (1, 2)
+    ]
+    assert "still owe" in shards[0] and "FDR 0.01" in shards[1]
+    assert ran(path) == []
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
