@@ -44,10 +44,9 @@ class Step(NamedTuple):
     def run(self) -> Result:
         self.settings.require_input_files()
         try:
-            result = self._run()
+            return self._run()
         except OlderResultKept as kept:
             return kept.result
-        return Result(result) if isinstance(result, str) else result
 
     def _run(self) -> Result:
         if self.stage.makes == "results":

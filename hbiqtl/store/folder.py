@@ -117,6 +117,9 @@ class Folder:
         """The `id` of each stage that a report, a plot or an export might show."""
         return {stage: one for stage, one in self.identities().items() if stage != VIEW}
 
+    def holds(self, stage: str, identity: str) -> bool:
+        return identity in self.history(stage)
+
     def history(self, stage: str, any_version: bool = False) -> list[str]:
         """Each `id` under which a stage held nothing that it lacks now, oldest first."""
         record = self.record(stage)
@@ -244,7 +247,7 @@ class Folder:
 
     def _publish(self, stage: str, record: dict[str, Any], draft: Draft) -> None:
         for source, identity in record["after"].items():
-            if identity not in self.history(source):
+            if not self.holds(source, identity):
                 raise InputError(f"{self.path}: `{source}` changed while `{stage}` ran. Rerun it.")
         earlier = self._claim(stage)
         for name in record["files"]:

@@ -37,10 +37,10 @@ def run(settings: Export) -> Result:
         require_complete(folder)
     _require_free(out, settings)
     if settings.format == "tsv":
-        return _wrote(_write(out, _stored(folder, settings)), out)
+        return _wrote(_write(settings, _stored(folder, settings)), out)
     if settings.format == "hbi" and not is_selective(settings):
         kept = (rows for path in folder.parts("pairs") for rows in row_groups(path))
-        return _wrote(_write(out, (hbi_layout(rows, folder.cell_types) for rows in kept)), out)
+        return _wrote(_write(settings, (hbi_layout(rows, folder.cell_types) for rows in kept)), out)
     run = FinishedRun.of(settings.run, settings)
     rows = (
         _smr_rows(run, settings)
@@ -49,11 +49,11 @@ def run(settings: Export) -> Result:
     )
     if settings.format == "design":
         table, variant = design_table(run, settings, rows)
-        count = _write(out, [table], private=True)
+        count = _write(settings, [table], private=True)
         return _wrote(count, out, f", for {settings.cpg[0]} and {variant}. Only you can read it.")
     if settings.format == "dense":
         return _write_indexed(run, settings, rows)
-    with atomic_path(out) as partial:
+    with atomic_path(out, replace=settings.overwrite) as partial:
         return _wrote(write_pairs(run, settings, rows, partial), out)
 
 
@@ -66,9 +66,9 @@ def _wrote(count: int, out: Path, more: str = "") -> Result:
     return Result(f"Wrote {count:,} rows to {out}{more}", out, {"rows": count})
 
 
-def _write(out: Path, tables: Iterable[pa.Table], private: bool = False) -> int:
-    count = 0
-    with atomic_path(out, private) as partial, partial.open("wb") as file:
+def _write(settings: Export, tables: Iterable[pa.Table], private: bool = False) -> int:
+    out, count = settings.out, 0
+    with atomic_path(out, private, settings.overwrite) as partial, partial.open("wb") as file:
         for number, table in enumerate(tables):
             header = b"" if number else header_line(table.column_names)
             file.write(encoded(header + body_lines(table), out))
@@ -124,7 +124,10 @@ def _write_indexed(run: FinishedRun, settings: Export, rows: np.ndarray) -> Resu
     index = Path(f"{settings.out}.{'csi' if csi >= MAX_TBI_POSITION else 'tbi'}")
     _require_free(index, settings)
     chrom, pos = map(dense(run.folder.cell_types).names.index, ("chrom", "pos"))
-    with atomic_path(index) as partial_index, atomic_path(settings.out) as partial:
+    with (
+        atomic_path(index) as partial_index,
+        atomic_path(settings.out, replace=settings.overwrite) as partial,
+    ):
         count = write_pairs(run, settings, rows, partial)
         try:
             pysam.tabix_index(
