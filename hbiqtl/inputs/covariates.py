@@ -31,7 +31,7 @@ _MIN_BARCODE = 10**6
 _MISSING_CODES = (-9, -99, -999, -9999)
 
 
-class Columns(NamedTuple):
+class CovariateColumns(NamedTuple):
     names: list[str]
     values: np.ndarray
     """(samples, names)."""
@@ -76,14 +76,14 @@ def incomplete_rows(table: Table) -> np.ndarray:
 
 def design_columns(
     tables: Sequence[SampleTable | None], samples: Sequence[str], kinds: CovariateKinds
-) -> list[Columns]:
+) -> list[CovariateColumns]:
     """Each table's columns for these samples. Labels get a 0/1 column per level but one."""
     known = [name for table in tables if table for name in table.table.columns[1:]]
     labels = _named("--categorical", kinds.categorical, known)
     quantities = _named("--quantitative", kinds.quantitative, [*known, "*"])
     if both := sorted(labels & quantities):
         raise InputError(f"{shown(both[0])} is in both --categorical and --quantitative.")
-    none = Columns([], np.empty((len(samples), 0)), [])
+    none = CovariateColumns([], np.empty((len(samples), 0)), [])
     return [_columns(t.for_samples(samples), labels, quantities) if t else none for t in tables]
 
 
@@ -97,7 +97,7 @@ def _named(option: str, items: Sequence[str], known: list[str]) -> set[str]:
     return names
 
 
-def _columns(table: Table, labels: set[str], quantities: set[str]) -> Columns:
+def _columns(table: Table, labels: set[str], quantities: set[str]) -> CovariateColumns:
     names, columns, notes = [], [], []
     for index, name in enumerate(table.columns[1:], 1):
         cells = [row[index] for row in table.rows]
@@ -121,7 +121,7 @@ def _columns(table: Table, labels: set[str], quantities: set[str]) -> Columns:
             names.append(f"{name}={level}")
             columns.append((np.array(cells) == level).astype(np.float64))
         notes.append(f"{table.path}: {shown(name)} is categorical, with {len(levels)} levels.")
-    return Columns(names, np.column_stack(columns), notes)
+    return CovariateColumns(names, np.column_stack(columns), notes)
 
 
 def _require_quantity(table: Table, name: str, values: np.ndarray) -> None:

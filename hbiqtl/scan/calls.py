@@ -21,7 +21,7 @@ _PER_TYPE = ("lfsr", "beta", "ls_beta", "ls_se")
 
 
 @dataclass(frozen=True)
-class Calls:
+class CalledPairs:
     """Rows have the columns that identify a pair, and `category`, `beta` and `z`.
 
     category counts along `categories`. beta is the effect that the table of calls reports. z is

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from hbiqtl.models.downstream.clump import clump, unit_dosages
 from hbiqtl.result import Result, text_table
-from hbiqtl.scan.calls import Calls, strength
+from hbiqtl.scan.calls import CalledPairs, strength
 from hbiqtl.scan.chunk_rows import ChunkRows, RowGroups, find_row_groups
 from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.mapping import Work, map_stage
@@ -23,7 +23,7 @@ _UNITS = ("cpgs", "pairs", "clumps")
 
 def run(settings: Clump) -> Result:
     run = FinishedRun.of(settings.run, settings)
-    calls = Calls(run.folder, settings.calls)
+    calls = CalledPairs(run.folder, settings.calls)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
         _join(tables, draft)
@@ -58,7 +58,7 @@ def _clump_chunk(
     shared: tuple[FinishedRun, RowGroups, Clump], chunk: int, writers: Writers
 ) -> dict[str, int]:
     run, groups, settings = shared
-    own, source = ChunkRows(run, groups, chunk), Calls(run.folder, settings.calls)
+    own, source = ChunkRows(run, groups, chunk), CalledPairs(run.folder, settings.calls)
     calls, names = source.of(own), source.categories
     if not len(calls):
         return {}

@@ -101,9 +101,11 @@ class PlinkSet:
         np.save(stem.with_suffix(".npy"), [place[order], order, n_alts])
         stem.with_suffix(".json").write_text(json.dumps([list(contigs), int(n_alts.max())]))
 
-    def open(self, stem: Path | None, columns: np.ndarray, filters: VariantFilters) -> "_Reader":
+    def open(
+        self, stem: Path | None, columns: np.ndarray, filters: VariantFilters
+    ) -> "_PlinkReader":
         assert stem is not None, "build_index comes first"
-        return _Reader(self, stem, columns, filters)
+        return _PlinkReader(self, stem, columns, filters)
 
 
 def _members(named: Path) -> list[Path]:
@@ -187,7 +189,7 @@ class _Pgen:
         return values.astype(np.float32, copy=False)
 
 
-class _Reader:
+class _PlinkReader:
     """A record is the variant's number."""
 
     def __init__(

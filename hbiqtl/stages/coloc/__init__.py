@@ -14,7 +14,7 @@ from hbiqtl.inputs.gwas import Trait, check_start
 from hbiqtl.inputs.traits import read_traits
 from hbiqtl.models.downstream.enrichment import cell_type_enrichment
 from hbiqtl.result import Result, text_table
-from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.scan.chunk_rows import find_row_groups
 from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.mapping import Work, map_stage
@@ -36,7 +36,7 @@ _SHARED = ("calls", "region", "flank", "meqtl_prior_sd")
 
 def run(settings: Coloc) -> Result:
     run = FinishedRun.of(settings.run, settings)
-    calls, traits = Calls(run.folder, settings.calls), _traits(settings)
+    calls, traits = CalledPairs(run.folder, settings.calls), _traits(settings)
     left_out, entries = _left_out(settings, calls.categories), _entries(run, traits)
     extends = _additions(run, settings, entries).extends
 

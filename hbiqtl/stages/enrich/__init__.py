@@ -9,7 +9,7 @@ from hbiqtl.inputs.annotations import Intervals, is_bed, read_annotation, read_g
 from hbiqtl.inputs.gene_sets import read_gene_sets
 from hbiqtl.inputs.manifest import Manifest, read_manifest
 from hbiqtl.result import Result, text_table
-from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.settings.downstream import Enrich
 from hbiqtl.stages.enrich.tables import Columns, annotation_rows, gene_set_rows, with_q_values
 from hbiqtl.stages.enrich.universe import marker_universes, run_universe
@@ -65,7 +65,7 @@ def run(settings: Enrich) -> Result:
                 ],
             }
     summary = "\n\n".join(_summary(kind, table, keys) for kind, table in tables.items())
-    caveat = "" if of_markers else Calls(folder, settings.calls).caveat
+    caveat = "" if of_markers else CalledPairs(folder, settings.calls).caveat
     return Result(summary + caveat, folder.path, draft.notes)
 
 

@@ -14,7 +14,7 @@ from hbiqtl.genome.places import CONTIG_SPAN, Genome, RunVariants
 from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.inputs.positions import read_positions
 from hbiqtl.models.downstream.lead_enrichment import expected_leads, exposure_covariates
-from hbiqtl.scan.calls import Calls, strongest
+from hbiqtl.scan.calls import CalledPairs, strongest
 from hbiqtl.scan.finished import read_variants
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store.downstream import ANY
@@ -50,7 +50,7 @@ class Universe:
 
 
 def run_universe(run: RunFolder, rule: str) -> Universe:
-    calls, tested = Calls(run, rule), RunVariants(read_variants(run))
+    calls, tested = CalledPairs(run, rule), RunVariants(read_variants(run))
     names = [*run.cell_types, ANY, calls.categories[-1]]
     hit, best = np.zeros((len(names), len(tested)), bool), []
     for rows in calls.stream():

@@ -11,7 +11,7 @@ import pysam
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.result import Result
-from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.settings.downstream import Export
@@ -114,7 +114,7 @@ def _smr_rows(run: FinishedRun, settings: Export) -> np.ndarray:
         raise InputError(f"--cell-type is {shown(name)}; choose from {examples(names, 21)}.")
     if is_selective(settings):
         return selected(settings, run.dataset.planned)
-    parts = Calls(run.folder, "calibrated").stream()
+    parts = CalledPairs(run.folder, "calibrated").stream()
     ids = [p["cpg_id"].filter(pc.equal(p["category"], names.index(name))).unique() for p in parts]
     return np.flatnonzero(pc.is_in(run.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
 

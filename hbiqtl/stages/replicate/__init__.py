@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.models.downstream.replication import agreement
 from hbiqtl.result import Result, text_table
-from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.scan.chunk_rows import find_row_groups
 from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.mapping import Work, map_stage
 from hbiqtl.settings.downstream import Replicate, study_name
-from hbiqtl.stages.replicate.chunk import MATCHES, Shared, replicate_chunk
+from hbiqtl.stages.replicate.chunk import MATCHES, Comparison, replicate_chunk
 from hbiqtl.stages.replicate.sources import Source, open_source
 from hbiqtl.store.additions import Additions, Entry, entries_of, new_entry
 from hbiqtl.store.chunks import ChunkedTables
@@ -36,14 +36,14 @@ _RATES = {
 
 def run(settings: Replicate) -> Result:
     run = FinishedRun.of(settings.run, settings)
-    calls, entry = Calls(run.folder, settings.calls), _entry(run, settings)
+    calls, entry = CalledPairs(run.folder, settings.calls), _entry(run, settings)
     for name in settings.type_map.keys() - set(calls.categories):
         names = examples(calls.categories, 21)
         raise InputError(f"--type-map names {shown(name)}; this run has {names}.")
     additions = functools.partial(Additions, run.folder, "replicate", settings, [entry], ["calls"])
 
     @functools.cache
-    def prepare(tables: ChunkedTables) -> Shared:
+    def prepare(tables: ChunkedTables) -> Comparison:
         source = open_source(run, settings, calls, tables.cache)
         counts = ", ".join(f"{n:,} {why}" for why, n in source.notes["rows"].items() if n)
         log.info("%s: %s", settings.against, counts.replace("_", " "))
@@ -51,7 +51,7 @@ def run(settings: Replicate) -> Result:
             log.warning(
                 "%s: is not all on our strand, so A/T and C/G are not used.", settings.against
             )
-        return Shared(run, find_row_groups(run, calls.tables), settings, entry["name"], source)
+        return Comparison(run, find_row_groups(run, calls.tables), settings, entry["name"], source)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
         source, repeated = prepare(tables).source, tables.totals()["repeated"]
@@ -85,7 +85,7 @@ def _entry(run: FinishedRun, settings: Replicate) -> Entry:
     return new_entry("study", name, [settings.against], known, **own)
 
 
-def _their_types(source: Source, calls: Calls, settings: Replicate) -> dict[str, str | None]:
+def _their_types(source: Source, calls: CalledPairs, settings: Replicate) -> dict[str, str | None]:
     ours = (calls.categories[number] for number in source.categories)
     return {n: settings.type_map.get(n, n) if source.notes["typed"] else None for n in ours}
 

@@ -10,7 +10,7 @@ from hbiqtl.genome.places import between, ranges
 from hbiqtl.inputs.alleles import strand_ambiguous
 from hbiqtl.models.downstream.clump import unit_dosages
 from hbiqtl.models.downstream.replication import outcomes, proxy_candidates
-from hbiqtl.scan.calls import Calls, strongest
+from hbiqtl.scan.calls import CalledPairs, strongest
 from hbiqtl.scan.chunk_rows import ChunkRows, RowGroups
 from hbiqtl.scan.finished import FinishedRun, cpg_places
 from hbiqtl.settings.downstream import Replicate
@@ -23,7 +23,7 @@ MATCHES = ("none", "direct", "proxy")
 _PAIRS_AT_ONCE = 20_000
 
 
-class Shared(NamedTuple):
+class Comparison(NamedTuple):
     run: FinishedRun
     groups: RowGroups
     settings: Replicate
@@ -31,12 +31,12 @@ class Shared(NamedTuple):
     source: Source
 
 
-def replicate_chunk(shared: Shared, chunk: int, writers: Writers) -> dict[str, int]:
+def replicate_chunk(shared: Comparison, chunk: int, writers: Writers) -> dict[str, int]:
     """It counts the pairs that the second study gave twice."""
     run, groups, settings, study, source = shared
     own, discovery, tested = (
         ChunkRows(run, groups, chunk),
-        Calls(run.folder, settings.calls),
+        CalledPairs(run.folder, settings.calls),
         run.variants,
     )
     calls = discovery.of(own)

@@ -18,7 +18,7 @@ from hbiqtl.inputs.fields import column_key
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
 from hbiqtl.inputs.replication import ESTIMATES, ReplicationTable, normal_p
 from hbiqtl.inputs.variant_matcher import Matcher
-from hbiqtl.scan.calls import Calls
+from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.scan.chunk_rows import ChunkRows
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.dense import estimates_at
@@ -64,7 +64,7 @@ class Source:
         return _OtherRun(self, self.other) if self.other else _Table(self, own, cpg)
 
 
-def open_source(run: FinishedRun, settings: Replicate, calls: Calls, cache: Cache) -> Source:
+def open_source(run: FinishedRun, settings: Replicate, calls: CalledPairs, cache: Cache) -> Source:
     """The first shard to come sorts it out for all."""
     other = None
     if settings.against.is_dir():
@@ -90,7 +90,7 @@ def open_source(run: FinishedRun, settings: Replicate, calls: Calls, cache: Cach
     return Source(folder, dict(categories), other, notes)
 
 
-def _called(run: FinishedRun, calls: Calls) -> np.ndarray:
+def _called(run: FinishedRun, calls: CalledPairs) -> np.ndarray:
     """The rows of `planned` that have a call."""
     paths = (run.path / f"{table}.parquet" for table in calls.tables)
     ids = [rows["cpg_id"].unique() for path in paths for rows in row_groups(path, ["cpg_id"])]
