@@ -13,8 +13,8 @@ from hbiqtl.errors import InputError, examples
 from hbiqtl.priors.donor_lookup import DonorLocus, DonorPriors
 from hbiqtl.priors.folder import PriorsFolder
 from hbiqtl.priors.summary_lookup import TableLocus, TablePriors
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import Locus
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.scan import Scan
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def open_priors(settings: Scan, cell_types: list[str]) -> "ScanPriors | None":
     return ScanPriors(settings, cell_types) if settings.priors else None
 
 
-def priors_of(run: FinishedRun) -> "ScanPriors | None":
+def priors_of(run: OpenRun) -> "ScanPriors | None":
     return open_priors(run.sources.current(run.settings, "priors"), run.folder.cell_types)
 
 

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.genome.places import Genome
-from hbiqtl.scan.finished import FinishedRun, cpg_places
+from hbiqtl.scan.run import OpenRun, cpg_places
 from hbiqtl.store.tables import row_groups
 
 RowGroups = dict[str, np.ndarray]
 """By table, (chunks, 2): the first and stop of the row groups that may hold a chunk's CpGs."""
 
 
-def find_row_groups(run: FinishedRun, tables: Sequence[str]) -> RowGroups:
+def find_row_groups(run: OpenRun, tables: Sequence[str]) -> RowGroups:
     planned, chunks = run.dataset.planned, run.folder.chunks
     genome = Genome(planned["contig"].unique().to_pylist())
     places = genome.places(planned["contig"], planned["pos"].to_numpy())
@@ -32,7 +32,7 @@ def find_row_groups(run: FinishedRun, tables: Sequence[str]) -> RowGroups:
 
 @dataclass(frozen=True)
 class ChunkRows:
-    run: FinishedRun
+    run: OpenRun
     groups: RowGroups
     chunk: int
 

@@ -10,8 +10,8 @@ from hbiqtl.genome.places import locate, ranges
 from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.models.scan.bulk import bulk_only
 from hbiqtl.models.scan.least_squares import least_squares
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import Batch, load
+from hbiqtl.scan.run import OpenRun
 
 _BATCH_BYTES = 128 * 2**20
 
@@ -26,7 +26,7 @@ def dense_batches(
 
 
 def estimates_at(
-    run: FinishedRun, cpg: np.ndarray, variant: np.ndarray, category: np.ndarray
+    run: OpenRun, cpg: np.ndarray, variant: np.ndarray, category: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """`unshrunk` for ascending rows of the study's `planned`, and rows of the run's variants.
 

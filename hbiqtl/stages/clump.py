@@ -9,8 +9,8 @@ from hbiqtl.models.downstream.clump import clump, unit_dosages
 from hbiqtl.result import Result, text_table
 from hbiqtl.scan.calls import CalledPairs, strength
 from hbiqtl.scan.chunk_rows import ChunkRows, RowGroups, find_row_groups
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.mapping import Work, map_stage
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Clump
 from hbiqtl.store.chunks import ChunkedTables, Writers
 from hbiqtl.store.downstream import CLUMP_MEMBERS, CLUMPS
@@ -22,7 +22,7 @@ _UNITS = ("cpgs", "pairs", "clumps")
 
 
 def run(settings: Clump) -> Result:
-    run = FinishedRun.of(settings.run, settings)
+    run = OpenRun.of(settings.run, settings)
     calls = CalledPairs(run.folder, settings.calls)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
@@ -35,7 +35,7 @@ def run(settings: Clump) -> Result:
         rows = [[name, *(notes[unit][name] for unit in _UNITS)] for name in calls.categories]
         return text_table(["Cell type", "CpGs", "Significant pairs", "Clumps"], rows) + calls.caveat
 
-    def prepare(_: ChunkedTables) -> tuple[FinishedRun, RowGroups, Clump]:
+    def prepare(_: ChunkedTables) -> tuple[OpenRun, RowGroups, Clump]:
         return run, find_row_groups(run, calls.tables), settings
 
     work = Work("Clump", _clump_chunk, prepare, _SCHEMAS, run.costs, run.worker_bytes)
@@ -55,7 +55,7 @@ def _join(tables: ChunkedTables, draft: Draft) -> None:
 
 
 def _clump_chunk(
-    shared: tuple[FinishedRun, RowGroups, Clump], chunk: int, writers: Writers
+    shared: tuple[OpenRun, RowGroups, Clump], chunk: int, writers: Writers
 ) -> dict[str, int]:
     run, groups, settings = shared
     own, source = ChunkRows(run, groups, chunk), CalledPairs(run.folder, settings.calls)

@@ -129,7 +129,10 @@ class RunFolder(Folder):
         self.require_room()
         stored = self.stored_scan()
         if stored is None:
-            self.remove("fit")  # The user may have deleted a scan, but not what came of it.
+            # The user may have deleted a scan, but not what came of it.
+            if self.dependents("fit") and not overwrite:
+                raise self._other_scan("its run.json is gone, but not its results")
+            self.remove("fit")
         elif stored["id"] == scan["id"] and not (restart and self.record("fit")):
             scan = stored | scan
         elif overwrite:

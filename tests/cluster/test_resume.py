@@ -103,7 +103,8 @@ def test_calls_do_not_outlive_a_scan_that_was_deleted_by_hand(cohort, run):
     (run / "run.json").unlink()
     for name in ("pairs", "evidence", "variants", "cpg_stats", "qc", "chunks"):
         shutil.rmtree(run / name)
-    hbiqtl(*cohort.fit(run, "--window", 1000, "--jobs", 1))
+    assert "results of `call`" in refusal(*cohort.fit(run, "--window", 1000, "--jobs", 1))
+    hbiqtl(*cohort.fit(run, "--window", 1000, "--overwrite", "--jobs", 1))
     assert not list(run.glob("*.parquet"))
     assert RunFolder(run).require("fit")["notes"]["counts"] == RunFolder(run).scan["counts"]
 

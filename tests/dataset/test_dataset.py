@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 from hbiqtl.dataset import genotypes
 from hbiqtl.inputs.genotypes import Variants, inspect_genotypes, open_genotypes
-from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.store.cache import Cache
 from tests.cohorts import inputs, small_cohort, table
@@ -64,7 +64,7 @@ def test_dosages_come_back_exactly_from_one_or_two_bytes(seed):
 def test_any_region_is_as_the_files_give_it(study, monkeypatch):
     monkeypatch.setattr(genotypes, "MAX_BIN_BITS", 17)
     shutil.rmtree(study / "run.cache")
-    run, rng = FinishedRun.of(study / "run", MovedInputs()), np.random.default_rng(0)
+    run, rng = OpenRun.of(study / "run", MovedInputs()), np.random.default_rng(0)
     files = inspect_genotypes([study / "genotypes.vcf.gz"])
     reader = open_genotypes(files, None, run.folder.scan["samples"], run.settings)
     stored = genotypes.StoredGenotypes(run.sources, run.settings, run.folder.scan["samples"])
@@ -155,7 +155,7 @@ def test_one_cpg_decodes_only_its_own_bins(study, monkeypatch):
 
 def test_dropped_variants_can_be_looked_up(study):
     dropped, tested = (table(study / "run", name) for name in ("qc/dropped_variants", "variants"))
-    counts = FinishedRun.of(study / "run", MovedInputs()).folder.scan["counts"]
+    counts = OpenRun.of(study / "run", MovedInputs()).folder.scan["counts"]
     assert dropped["reason"].value_counts().to_dict() == counts["variants_dropped"] != {}
     listed = pd.concat([dropped, tested])[["chrom", "pos"]].values.tolist()
     assert sorted(listed) == sorted(small_cohort().variants[["chrom", "pos"]].values.tolist())

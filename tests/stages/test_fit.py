@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
 
-from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import MovedInputs
 from tests.cohorts import inputs, per_type, small_cohort, table
 from tests.reference import scan as reference
@@ -403,7 +403,7 @@ def test_a_moved_study_leaves_no_cache_at_its_old_place(cohort, tmp_path):
 
 
 def test_a_run_travels_to_workers_as_paths(run):
-    opened = FinishedRun.of(run, MovedInputs())
+    opened = OpenRun.of(run, MovedInputs())
     planned, message = opened.dataset.planned, pickle.dumps(opened)
     assert b"cg0000" not in message
     assert pickle.loads(message).dataset.planned.equals(planned)

@@ -17,8 +17,8 @@ from hbiqtl.models.scale import m_values
 from hbiqtl.models.scan.multiple_testing import bh_q_values
 from hbiqtl.priors import from_summary, summary_lookup
 from hbiqtl.priors.lookup import priors_of
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import load
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.stages.call.evidence import Evidence
 from hbiqtl.store.folder import Folder
@@ -67,7 +67,7 @@ def fit(cohort, folder, priors_options, *fit_options):
 
 def all_priors(run, name="CD4T"):
     """What the scan is told about each of its pairs, in one cell type."""
-    opened = FinishedRun.of(run.path, MovedInputs())
+    opened = OpenRun.of(run.path, MovedInputs())
     scan = opened.dataset
     k, tables, priors = scan.cell_types.index(name), [], priors_of(opened)
     for locus in (p for cpgs in Cpgs.by_contig(scan.planned) for p in load(scan, cpgs)):

@@ -15,7 +15,7 @@ from hbiqtl.report.figures.locus import LocusStatistics
 from hbiqtl.report.figures.reading import rows_of_cpgs
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.scan.calls import IDENTITY
-from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.store.downstream import BULK
 
@@ -73,8 +73,8 @@ class RawInputs:
     moved: MovedInputs
 
     @cached_property
-    def run(self) -> FinishedRun:
-        return FinishedRun.of(self.results.run.path, self.moved)
+    def run(self) -> OpenRun:
+        return OpenRun.of(self.results.run.path, self.moved)
 
 
 def featured(results: RunResults, count: int) -> dict[str, str]:

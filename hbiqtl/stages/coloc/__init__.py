@@ -16,8 +16,8 @@ from hbiqtl.models.downstream.enrichment import cell_type_enrichment
 from hbiqtl.result import Result, text_table
 from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.scan.chunk_rows import find_row_groups
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.mapping import Work, map_stage
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Coloc
 from hbiqtl.stages.coloc.chunk import Shared, colocalize
 from hbiqtl.stages.coloc.traits import Gwas, prepare_traits, read_trait
@@ -35,7 +35,7 @@ _SHARED = ("calls", "region", "flank", "meqtl_prior_sd")
 
 
 def run(settings: Coloc) -> Result:
-    run = FinishedRun.of(settings.run, settings)
+    run = OpenRun.of(settings.run, settings)
     calls, traits = CalledPairs(run.folder, settings.calls), _traits(settings)
     left_out, entries = _left_out(settings, calls.categories), _entries(run, traits)
     extends = _additions(run, settings, entries).extends
@@ -75,7 +75,7 @@ def run(settings: Coloc) -> Result:
 
 def check_inputs(settings: Coloc) -> None:
     """New clumps delete the earlier colocalizations, which a bad file must not cost."""
-    run = FinishedRun.of(settings.run, settings)
+    run = OpenRun.of(settings.run, settings)
     for trait in read_traits(settings):
         (read_trait if run.folder.record("coloc") else check_start)(trait, run.variants)
 
@@ -85,7 +85,7 @@ def _traits(settings: Coloc) -> list[Trait]:
     return [Trait.from_json(trait.to_json()) for trait in read_traits(settings)]
 
 
-def _entries(run: FinishedRun, traits: list[Trait]) -> list[Entry]:
+def _entries(run: OpenRun, traits: list[Trait]) -> list[Entry]:
     known, entries = entries_of("coloc", run.folder.record("coloc")), []
     for trait in traits:
         own = trait.to_json()
@@ -96,7 +96,7 @@ def _entries(run: FinishedRun, traits: list[Trait]) -> list[Entry]:
     return entries
 
 
-def _additions(run: FinishedRun, settings: Coloc, entries: list[Entry]) -> Additions:
+def _additions(run: OpenRun, settings: Coloc, entries: list[Entry]) -> Additions:
     return Additions(run.folder, "coloc", settings, entries, _SHARED, ["leave_out"])
 
 

@@ -11,7 +11,7 @@ from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.alleles import strand_ambiguous
 from hbiqtl.models.downstream import coloc
 from hbiqtl.scan.chunk_rows import ChunkRows, RowGroups
-from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Coloc
 from hbiqtl.stages.coloc.regions import Regions, regions_of
 from hbiqtl.stages.coloc.traits import Gwas
@@ -20,7 +20,7 @@ from hbiqtl.store.tables import columns_of
 
 
 class Shared(NamedTuple):
-    run: FinishedRun
+    run: OpenRun
     groups: RowGroups
     settings: Coloc
     traits: list[Gwas]

@@ -10,7 +10,7 @@ import numpy as np
 from hbiqtl.errors import InputError
 from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.gwas import Aligned, Trait, align, check_start
-from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Coloc
 from hbiqtl.store.atomic import read_json, write_json
 from hbiqtl.store.cache import Cache
@@ -34,9 +34,7 @@ class Gwas:
         return read_json(self.folder / "notes.json")
 
 
-def prepare_traits(
-    run: FinishedRun, traits: list[Trait], cache: Cache, settings: Coloc
-) -> list[Gwas]:
+def prepare_traits(run: OpenRun, traits: list[Trait], cache: Cache, settings: Coloc) -> list[Gwas]:
     for trait in traits:
         check_start(trait, run.variants)
     # Each shard begins at a trait of its own, and finds the others read by its fellows.
@@ -72,7 +70,7 @@ def read_trait(trait: Trait, tested: RunVariants) -> Aligned:
     return gwas
 
 
-def _prepare_trait(task: tuple[FinishedRun, Trait, Cache]) -> Gwas:
+def _prepare_trait(task: tuple[OpenRun, Trait, Cache]) -> Gwas:
     run, trait, cache = task
 
     def build(folder: Path) -> None:

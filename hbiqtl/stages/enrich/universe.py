@@ -15,7 +15,7 @@ from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.inputs.positions import read_positions
 from hbiqtl.models.downstream.lead_enrichment import expected_leads, exposure_covariates
 from hbiqtl.scan.calls import CalledPairs, strongest
-from hbiqtl.scan.finished import read_variants
+from hbiqtl.scan.run import read_variants
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store.downstream import ANY
 from hbiqtl.store.markers import COMMON

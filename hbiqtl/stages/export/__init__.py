@@ -13,7 +13,7 @@ from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.result import Result
 from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.scan.completion import require_complete
-from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Export
 from hbiqtl.stages.export.design import design_table
 from hbiqtl.stages.export.layouts import hbi_layout
@@ -41,7 +41,7 @@ def run(settings: Export) -> Result:
     if settings.format == "hbi" and not is_selective(settings):
         kept = (rows for path in folder.parts("pairs") for rows in row_groups(path))
         return _wrote(_write(settings, (hbi_layout(rows, folder.cell_types) for rows in kept)), out)
-    run = FinishedRun.of(settings.run, settings)
+    run = OpenRun.of(settings.run, settings)
     rows = (
         _smr_rows(run, settings)
         if settings.format == "smr"
@@ -107,7 +107,7 @@ def _all_cpgs(folder: RunFolder, is_run: bool) -> pa.Table:
     return cpgs.rename_columns({"cpg_pos": "pos"})
 
 
-def _smr_rows(run: FinishedRun, settings: Export) -> np.ndarray:
+def _smr_rows(run: OpenRun, settings: Export) -> np.ndarray:
     """The CpGs chosen, or else those with a meQTL in the cell type."""
     names, name = [*run.folder.cell_types, BULK], settings.cell_type or BULK
     if name not in names:
@@ -119,7 +119,7 @@ def _smr_rows(run: FinishedRun, settings: Export) -> np.ndarray:
     return np.flatnonzero(pc.is_in(run.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
 
 
-def _write_indexed(run: FinishedRun, settings: Export, rows: np.ndarray) -> Result:
+def _write_indexed(run: OpenRun, settings: Export, rows: np.ndarray) -> Result:
     csi = pc.max(run.variants.table["pos"], min_count=0).as_py() or 0
     index = Path(f"{settings.out}.{'csi' if csi >= MAX_TBI_POSITION else 'tbi'}")
     _require_free(index, settings)

@@ -8,14 +8,14 @@ from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.scan.association import find_leads
 from hbiqtl.models.scan.responses import STATUSES
 from hbiqtl.scan.dense import dense_batches
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import Batch
 from hbiqtl.scan.pairs import Pairs
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Export
 from hbiqtl.store.tables import by_type
 
 
-def design_table(run: FinishedRun, settings: Export, rows: np.ndarray) -> tuple[pa.Table, str]:
+def design_table(run: OpenRun, settings: Export, rows: np.ndarray) -> tuple[pa.Table, str]:
     """The table, and the variant's ID. Prefixes keep any two of the users' names apart."""
     dataset = run.dataset
     if len(rows) > 1:

@@ -13,9 +13,9 @@ import pyarrow as pa
 from hbiqtl.genome.places import between
 from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.dense import dense_batches, unshrunk
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import Batch
 from hbiqtl.scan.pairs import Pairs
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Export
 from hbiqtl.stages.export.layouts import hbi_layout, smr_layout, smr_repeats
 from hbiqtl.stages.export.output import encoded, ending
@@ -31,7 +31,7 @@ DENSE_HEADER_MARK = '"'
 
 
 class Task(NamedTuple):
-    run: FinishedRun
+    run: OpenRun
     settings: Export
     rows: np.ndarray
     """Of the study's `planned`, on one contig."""
@@ -42,7 +42,7 @@ class Task(NamedTuple):
     out: Path
 
 
-def write_pairs(run: FinishedRun, settings: Export, rows: np.ndarray, path: Path) -> int:
+def write_pairs(run: OpenRun, settings: Export, rows: np.ndarray, path: Path) -> int:
     """Write the pairs of these rows of `planned`, and return their number."""
     repeats = smr_repeats(run.variants.table["variant_id"]) if settings.format == "smr" else None
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.absolute().parent) as scratch:
@@ -69,7 +69,7 @@ def _header(settings: Export, cell_types: list[str], repeats: pa.Array | None) -
 
 
 def _plan(
-    run: FinishedRun, rows: np.ndarray, by_variant: bool
+    run: OpenRun, rows: np.ndarray, by_variant: bool
 ) -> Iterator[tuple[np.ndarray, tuple[int, int] | None]]:
     """Tasks in the order of the file: runs of CpGs, or for tabix, runs of variants."""
     tested, window = run.variants, run.dataset.window

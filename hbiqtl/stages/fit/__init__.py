@@ -14,10 +14,10 @@ from hbiqtl.parallel.resources import require_memory
 from hbiqtl.priors.lookup import open_priors
 from hbiqtl.result import Result
 from hbiqtl.scan.completion import require_complete
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.mapping import Work, map_chunks, shard_result
 from hbiqtl.scan.plan import worker_bytes
 from hbiqtl.scan.preparation import inspect_study, prepare
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.settings.scan import Fit
 from hbiqtl.stages.fit.chunk import scan_chunk, table_schemas
@@ -63,7 +63,7 @@ def run(settings: Fit) -> Result:
             _write_untested(dataset, folder)
     sources.cache.claim(folder.path, dataset.entries())
 
-    shared = FinishedRun.of(folder.path, MovedInputs(cache=sources.cache.path))
+    shared = OpenRun.of(folder.path, MovedInputs(cache=sources.cache.path))
     tables = table_schemas(dataset.cell_types, priors is not None)
     work = Work("Scan", scan_chunk, lambda _: shared, tables, scan["chunk_costs"], needed)
     map_chunks(work, folder.scanned, settings)

@@ -9,9 +9,9 @@ import pyarrow as pa
 from hbiqtl.models.scan.screen import N_BINS, bin_edges
 from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.batch import scan_batch
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.locus import Locus, load
 from hbiqtl.scan.pairs import Options, neg_log10
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.store import schemas
 from hbiqtl.store.chunks import Writers
 from hbiqtl.store.tables import RowWriter
@@ -33,7 +33,7 @@ def table_schemas(cell_types: list[str], has_priors: bool) -> dict[str, pa.Schem
     }
 
 
-def scan_chunk(run: FinishedRun, chunk: int, writers: Writers) -> Counter[str]:
+def scan_chunk(run: OpenRun, chunk: int, writers: Writers) -> Counter[str]:
     dataset, priors, n_types = run.dataset, _priors_of(run), len(run.folder.cell_types)
     cpgs, counts = run.chunk_cpgs(chunk), Counter[str]()
     histograms: dict[int, np.ndarray] = {}
@@ -64,7 +64,7 @@ def _batch_pairs(options: Options, n_types: int) -> int:
     return FITTED_BYTES // (8 * (n_types * n_types + 6 * n_types + 20))
 
 
-def _reach_before(run: FinishedRun, chunk: int, contig: str) -> int:
+def _reach_before(run: OpenRun, chunk: int, contig: str) -> int:
     """The last position that an earlier CpG's window holds."""
     planned, row = run.dataset.planned, run.folder.chunks[chunk].start
     if row == 0 or planned["contig"][row - 1].as_py() != contig:

@@ -14,8 +14,8 @@ from hbiqtl.models.downstream.replication import agreement
 from hbiqtl.result import Result, text_table
 from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.scan.chunk_rows import find_row_groups
-from hbiqtl.scan.finished import FinishedRun
 from hbiqtl.scan.mapping import Work, map_stage
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Replicate, study_name
 from hbiqtl.stages.replicate.chunk import MATCHES, Comparison, replicate_chunk
 from hbiqtl.stages.replicate.sources import Source, open_source
@@ -35,7 +35,7 @@ _RATES = {
 
 
 def run(settings: Replicate) -> Result:
-    run = FinishedRun.of(settings.run, settings)
+    run = OpenRun.of(settings.run, settings)
     calls, entry = CalledPairs(run.folder, settings.calls), _entry(run, settings)
     for name in settings.type_map.keys() - set(calls.categories):
         names = examples(calls.categories, 21)
@@ -77,7 +77,7 @@ def run(settings: Replicate) -> Result:
     )
 
 
-def _entry(run: FinishedRun, settings: Replicate) -> Entry:
+def _entry(run: OpenRun, settings: Replicate) -> Entry:
     known = entries_of("replicate", run.folder.record("replicate"))
     own = settings.result_settings()
     name = own.pop("study") or study_name(settings.against)
@@ -137,7 +137,7 @@ def _rates(
                 } | agreement(*(column[chosen] for column in estimates))._asdict()
 
 
-def _summary(run: FinishedRun, studies: list[Entry]) -> str:
+def _summary(run: OpenRun, studies: list[Entry]) -> str:
     rates, blocks = read_parquet(run.path / "replication.parquet").to_pylist(), []
     for study in studies:
         rows = [

@@ -12,7 +12,7 @@ from hbiqtl.models.downstream.clump import unit_dosages
 from hbiqtl.models.downstream.replication import outcomes, proxy_candidates
 from hbiqtl.scan.calls import CalledPairs, strongest
 from hbiqtl.scan.chunk_rows import ChunkRows, RowGroups
-from hbiqtl.scan.finished import FinishedRun, cpg_places
+from hbiqtl.scan.run import OpenRun, cpg_places
 from hbiqtl.settings.downstream import Replicate
 from hbiqtl.stages.replicate.sources import Listing, Source
 from hbiqtl.store.chunks import Writers
@@ -24,7 +24,7 @@ _PAIRS_AT_ONCE = 20_000
 
 
 class Comparison(NamedTuple):
-    run: FinishedRun
+    run: OpenRun
     groups: RowGroups
     settings: Replicate
     study: str

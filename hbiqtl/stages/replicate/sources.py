@@ -22,7 +22,7 @@ from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.scan.chunk_rows import ChunkRows
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.dense import estimates_at
-from hbiqtl.scan.finished import FinishedRun
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.settings.downstream import Replicate
 from hbiqtl.store.atomic import read_json, write_json
@@ -56,7 +56,7 @@ class Source:
     folder: Path
     categories: dict[int, int]
     """Those of ours that it covers, each with its number for it."""
-    other: FinishedRun | None
+    other: OpenRun | None
     notes: dict[str, Any]
 
     def listing(self, own: ChunkRows, cpg: np.ndarray) -> Listing:
@@ -64,11 +64,11 @@ class Source:
         return _OtherRun(self, self.other) if self.other else _Table(self, own, cpg)
 
 
-def open_source(run: FinishedRun, settings: Replicate, calls: CalledPairs, cache: Cache) -> Source:
+def open_source(run: OpenRun, settings: Replicate, calls: CalledPairs, cache: Cache) -> Source:
     """The first shard to come sorts it out for all."""
     other = None
     if settings.against.is_dir():
-        other = FinishedRun.of(settings.against, MovedInputs(moved=settings.moved))
+        other = OpenRun.of(settings.against, MovedInputs(moved=settings.moved))
 
     def build(folder: Path) -> None:
         theirs = [settings.type_map.get(name, name) for name in calls.categories]
@@ -90,7 +90,7 @@ def open_source(run: FinishedRun, settings: Replicate, calls: CalledPairs, cache
     return Source(folder, dict(categories), other, notes)
 
 
-def _called(run: FinishedRun, calls: CalledPairs) -> np.ndarray:
+def _called(run: OpenRun, calls: CalledPairs) -> np.ndarray:
     """The rows of `planned` that have a call."""
     paths = (run.path / f"{table}.parquet" for table in calls.tables)
     ids = [rows["cpg_id"].unique() for path in paths for rows in row_groups(path, ["cpg_id"])]
@@ -98,7 +98,7 @@ def _called(run: FinishedRun, calls: CalledPairs) -> np.ndarray:
 
 
 def _sort_table(
-    run: FinishedRun, settings: Replicate, their_types: list[str], called: np.ndarray, folder: Path
+    run: OpenRun, settings: Replicate, their_types: list[str], called: np.ndarray, folder: Path
 ) -> tuple[dict[int, int], dict[str, Any]]:
     """Its rows go into a file for each chunk. Returns `Source`'s categories and notes."""
     table = ReplicationTable(settings.against, settings.column, settings.match, their_types)
@@ -166,7 +166,7 @@ class _Table:
 
 
 def _sort_run(
-    run: FinishedRun, other: FinishedRun, settings: Replicate, their_types: list[str], folder: Path
+    run: OpenRun, other: OpenRun, settings: Replicate, their_types: list[str], folder: Path
 ) -> tuple[dict[int, int], dict[str, Any]]:
     require_complete(other.folder)
     if other.path.samefile(run.path):
@@ -211,7 +211,7 @@ class _OtherRun:
 
     repeated = 0
 
-    def __init__(self, source: Source, other: FinishedRun) -> None:
+    def __init__(self, source: Source, other: OpenRun) -> None:
         self._other, self._categories = other, np.zeros(32, np.int64)
         self._categories[list(source.categories)] = list(source.categories.values())
         self._cpg, self._cpg_place = np.load(source.folder / "cpgs.npy", mmap_mode="r")

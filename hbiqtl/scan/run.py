@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class FinishedRun:
+class OpenRun:
     """It travels to a worker as a few paths, and is opened there once."""
 
     path: Path
@@ -42,7 +42,7 @@ class FinishedRun:
     """For building the dataset again, if the cache has lost it."""
 
     @classmethod
-    def of(cls, path: Path, settings: MovedInputs) -> "FinishedRun":
+    def of(cls, path: Path, settings: MovedInputs) -> "OpenRun":
         moves = {str(Path(old).absolute()): new.absolute() for old, new in settings.moved.items()}
         moved = MovedInputs(moved=moves, cache=settings.cache and settings.cache.absolute())
         resources = settings if isinstance(settings, Resources) else Resources()
@@ -146,12 +146,12 @@ class FinishedRun:
         return variants.take(rows), place
 
 
-def _arrive(path: Path, moved: MovedInputs, token: str) -> FinishedRun:
-    return _first_copy(FinishedRun(path, moved, token))
+def _arrive(path: Path, moved: MovedInputs, token: str) -> OpenRun:
+    return _first_copy(OpenRun(path, moved, token))
 
 
 @functools.lru_cache(maxsize=2)
-def _first_copy(run: FinishedRun) -> FinishedRun:
+def _first_copy(run: OpenRun) -> OpenRun:
     """It keeps what it has opened. `replicate` has two runs."""
     return run
 
