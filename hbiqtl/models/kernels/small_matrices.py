@@ -192,11 +192,19 @@ def add_related(
     for i in range(len(a)):
         for t in range(a.shape[1]):
             spare[i, t] = 0.0
-    for p in range(len(pairs)):
-        # Unsigned indices spare the test for negative ones.
-        one, other, weight = np.uint64(pairs[p, 0]), np.uint64(pairs[p, 1]), weights[p]
-        for i in range(len(a)):
-            spare[i, one] += weight * a[i, other]
+    # Three rows' sums stay in registers over a person's relatives. Unsigned indices spare a test.
+    for i in range(0, len(a), 3):
+        i1, i2, p = min(i + 1, len(a) - 1), min(i + 2, len(a) - 1), 0
+        while p < len(pairs):
+            one = np.uint64(pairs[p, 0])
+            s0, s1, s2 = spare[i, one], spare[i1, one], spare[i2, one]
+            while p < len(pairs) and np.uint64(pairs[p, 0]) == one:
+                other, weight = np.uint64(pairs[p, 1]), weights[p]
+                s0 += weight * a[i, other]
+                s1 += weight * a[i1, other]
+                s2 += weight * a[i2, other]
+                p += 1
+            spare[i, one], spare[i1, one], spare[i2, one] = s0, s1, s2
     for i in range(len(a)):
         for j in range(i + 1):
             total = 0.0

@@ -1,4 +1,4 @@
-"""Exports of every pair of some CpGs, worked out afresh from the raw inputs."""
+"""Exports of every pair of some CpGs, worked out afresh from the dataset."""
 
 import shutil
 import tempfile
