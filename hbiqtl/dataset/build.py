@@ -81,7 +81,7 @@ def _build(
         relatives = Relatives(np.column_stack(cohort.kinship[:2]), cohort.kinship[2], 0)
     methylation = Survey.load(surveyed)
     scale = methylation.value_range.scale(inspection.settings.methylation, settings.scale)
-    selection = select_cpgs(inspection, methylation, genotypes.reader.contigs)
+    selection = select_cpgs(inspection, methylation, genotypes.reader)
     selection.require_any()
 
     contigs = list(Cpgs.by_contig(selection.planned))
@@ -106,6 +106,7 @@ def _build(
         "scale": scale,
         "repeated_rows": methylation.value_range.cpgs - len(methylation.index),
         "contigs": genotypes.reader.contigs,
+        "autosomes": genotypes.reader.autosomes,
         "dosage_field": genotypes.reader.field,
         "related_pairs": len(relatives.pairs),
         "relatives_unseen": relatives.closest_unseen(),

@@ -7,7 +7,8 @@ import numpy as np
 
 from hbiqtl.dataset.methylation import require_positions
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.cohort import Cohort, read_cohort
+from hbiqtl.genome.contigs import HUMAN_AUTOSOMES
+from hbiqtl.inputs.cohort import Cohort, Overlap, read_cohort
 from hbiqtl.inputs.genotypes import GenotypeFiles, inspect_genotypes
 from hbiqtl.inputs.genotypes.filters import DEFAULT_CARRIERS
 from hbiqtl.inputs.matrix import Matrix, open_matrix
@@ -41,10 +42,24 @@ def inspect_inputs(settings: Scan) -> Inspection:
     genotype_files = inspect_genotypes(settings.genotypes)
     matrix = open_matrix(settings.methylation)
     require_positions(matrix, settings.positions)
+    # Listing a PLINK set's contigs takes a pass over its variants.
+    autosomes = genotype_files.autosomes if settings.local_covariates else HUMAN_AUTOSOMES
     cohort = read_cohort(
-        settings, genotype_files.samples, matrix.samples, settings.genotypes[0], matrix.path
+        settings,
+        genotype_files.samples,
+        matrix.samples,
+        settings.genotypes[0],
+        matrix.path,
+        autosomes,
     )
-    cohort = dataclasses.replace(cohort, notes=matrix.notes + cohort.notes)
+    # The join saw the genotype files as one.
+    overlap = [
+        Overlap(file=str(source.path), samples=len(source.samples), used=len(cohort.samples))
+        for source in genotype_files.sources
+    ]
+    cohort = dataclasses.replace(
+        cohort, overlap=overlap + cohort.overlap[1:], notes=matrix.notes + cohort.notes
+    )
     _require_usable_types(settings, cohort)
     design = make_design(cohort.proportions)
     names = cohort.covariate_names + [

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError
-from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.contigs import HUMAN_AUTOSOMES, contig_key
 from hbiqtl.inputs.matrix import Block, Matrix, distinct_rows
 from hbiqtl.inputs.positions import read_positions
 from hbiqtl.inputs.value_range import ValueRange
@@ -100,6 +100,13 @@ class Survey:
     n_samples: int
     value_range: ValueRange
 
+    def for_species(self, autosomes: int) -> "Survey":
+        """With the keys of a study that has this many autosomes."""
+        if autosomes == HUMAN_AUTOSOMES:
+            return self
+        index = _sorted(self.index.drop_columns("contig"), autosomes)
+        return Survey(index, self.n_samples, self.value_range)
+
     def save(self, folder: Path) -> None:
         write_arrow(folder / "index.arrow", self.index)
         write_json(folder / "survey.json", [self.n_samples, vars(self.value_range)])
@@ -141,11 +148,11 @@ def survey(path: Path, blocks: Iterable[Block], n_samples: int, positions: Path 
     return Survey(_sorted(index), n_samples, value_range)
 
 
-def _sorted(index: pa.Table) -> pa.Table:
+def _sorted(index: pa.Table, autosomes: int = HUMAN_AUTOSOMES) -> pa.Table:
     """By contig, position and ID, so that the order of the file's rows does not matter."""
     chrom = pc.if_else(pc.greater_equal(index["pos"], 0), index["chrom"], None)
     names = pc.unique(chrom.drop_null())
-    keys = [contig_key(name) for name in names.to_pylist()]
+    keys = [contig_key(name, autosomes) for name in names.to_pylist()]
     natural = sorted(set(keys), key=lambda key: (not key.isdecimal(), key.zfill(20)))
     rank_of = {key: rank for rank, key in enumerate(natural)}
     ranks = pa.array([rank_of[key] for key in keys], pa.int32()).take(pc.index_in(chrom, names))

@@ -11,6 +11,7 @@ from hbiqtl.dataset.inspection import Inspection
 from hbiqtl.dataset.methylation import Survey
 from hbiqtl.errors import InputError, examples
 from hbiqtl.genome.contigs import contig_key
+from hbiqtl.inputs.genotypes import GenotypeFiles, Genotypes
 from hbiqtl.inputs.local_covariates import LocalCovariates
 from hbiqtl.inputs.probes import base_ids
 from hbiqtl.settings.common import parse_region
@@ -43,10 +44,12 @@ class Selection:
         raise InputError(f"{self.path}: no CpG is left to test ({detail}).")
 
 
-def select_cpgs(inspection: Inspection, methylation: Survey, contigs: dict[str, str]) -> Selection:
-    """contigs: the genotypes' names, by key."""
+def select_cpgs(
+    inspection: Inspection, methylation: Survey, genotypes: Genotypes | GenotypeFiles
+) -> Selection:
+    contigs, methylation = genotypes.contigs, methylation.for_species(genotypes.autosomes)
     settings, index = inspection.settings, methylation.index
-    reasons = {"not_selected": ~_asked_for(settings, index)}
+    reasons = {"not_selected": ~_asked_for(settings, index, genotypes.autosomes)}
     reasons |= reasons_to_skip(methylation, settings, contigs)
     if inspection.cohort.local is not None:
         placed = ~reasons["no_position"]
@@ -59,7 +62,7 @@ def select_cpgs(inspection: Inspection, methylation: Survey, contigs: dict[str, 
     )
 
 
-def _asked_for(settings: Scan, index: pa.Table) -> np.ndarray:
+def _asked_for(settings: Scan, index: pa.Table, autosomes: int) -> np.ndarray:
     selected, wanted = np.ones(len(index), bool), settings.cpg_ids()
     if wanted:
         selected = named(index, wanted)
@@ -69,9 +72,8 @@ def _asked_for(settings: Scan, index: pa.Table) -> np.ndarray:
     if settings.region is not None:
         contig, start, end = parse_region(settings.region)
         pos = index["pos"].to_numpy()
-        selected = (
-            selected & on_contigs(index, [contig_key(contig)]) & (pos >= start) & (pos <= end)
-        )
+        on_contig = on_contigs(index, [contig_key(contig, autosomes)])
+        selected = selected & on_contig & (pos >= start) & (pos <= end)
     return selected
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.contigs import HUMAN_AUTOSOMES, contig_key
 
 CONTIG_SPAN = 2**32
 """Twice the longest position, so no distance reaches from one contig into the next."""
@@ -15,12 +15,13 @@ CONTIG_SPAN = 2**32
 class Genome:
     """The contigs of one study, in its order and under any of their spellings."""
 
-    def __init__(self, contigs: Iterable[str]) -> None:
-        self._ranks = {key: i for i, key in enumerate(dict.fromkeys(map(contig_key, contigs)))}
+    def __init__(self, contigs: Iterable[str], autosomes: int = HUMAN_AUTOSOMES) -> None:
+        keys = dict.fromkeys(contig_key(name, autosomes) for name in contigs)
+        self._ranks, self._autosomes = {key: rank for rank, key in enumerate(keys)}, autosomes
 
     def start(self, contig: str) -> int:
         """The place of position 0; negative for a contig that the study lacks."""
-        return self._ranks.get(contig_key(contig), -1) * CONTIG_SPAN
+        return self._ranks.get(contig_key(contig, self._autosomes), -1) * CONTIG_SPAN
 
     def places(self, chrom: pa.Array | pa.ChunkedArray, pos: np.ndarray) -> np.ndarray:
         """Negative where the contig is not the study's, or the position is negative."""
@@ -61,11 +62,11 @@ def locate(places: np.ndarray, ids: pa.Array, at: np.ndarray, named: pa.Array) -
 class RunVariants:
     """A run's tested variants, each once, in the order of its genome."""
 
-    def __init__(self, table: pa.Table) -> None:
+    def __init__(self, table: pa.Table, autosomes: int = HUMAN_AUTOSOMES) -> None:
         """table: variant_id, chrom, pos, ref, alt, af."""
         batches = table.combine_chunks().to_batches()
         self.table = batches[0] if batches else pa.RecordBatch.from_pylist([], table.schema)
-        self.genome = Genome(self.table["chrom"].unique().to_pylist())
+        self.genome = Genome(self.table["chrom"].unique().to_pylist(), autosomes)
         self.places = self.genome.places(self.table["chrom"], self.table["pos"].to_numpy())
 
     def __len__(self) -> int:

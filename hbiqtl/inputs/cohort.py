@@ -7,6 +7,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from hbiqtl.genome.contigs import HUMAN_AUTOSOMES
 from hbiqtl.inputs.covariates import design_columns
 from hbiqtl.inputs.kinship import Kinship, read_kinship
 from hbiqtl.inputs.limits import MAX_SAMPLES, require_within
@@ -60,6 +61,7 @@ def read_cohort(
     methylation_samples: Sequence[str],
     genotype_path: Path,
     methylation_path: Path,
+    autosomes: int = HUMAN_AUTOSOMES,
 ) -> Cohort:
     join = SampleJoin(
         genotype_samples,
@@ -74,7 +76,7 @@ def read_cohort(
         join.add_covariates(files.covariates, "covariate"),
         join.add_covariates(files.cell_covariates, "cell covariate"),
     ]
-    local_files = [LocalFile(path, join.names) for path in files.local_covariates]
+    local_files = [LocalFile(path, join.names, autosomes) for path in files.local_covariates]
     for file in local_files:
         join.keep(file.path, file.sample_count, file.column_of, "no local covariates")
 

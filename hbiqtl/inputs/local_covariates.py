@@ -83,8 +83,8 @@ def _overlay(tracks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 class LocalFile:
     """A BED of segments by samples. Opening it reads only the head."""
 
-    def __init__(self, path: Path, names: SampleNames) -> None:
-        self.path, self._table = path, stream_table(path)
+    def __init__(self, path: Path, names: SampleNames, autosomes: int) -> None:
+        self.path, self._table, self._autosomes = path, stream_table(path), autosomes
         table = self._table
         found = [table.find(*group) for group in (CHROM_NAMES, START_NAMES, END_NAMES)]
         self._place = [column for column in found if column is not None]
@@ -126,7 +126,8 @@ class LocalFile:
                 compact = _compact(values)
                 data = compact.tobytes()
                 shared = known.setdefault(data, np.frombuffer(data, compact.dtype))
-                rows.append(((contig_key(contig), int(low), int(high)), label, shared))
+                span = contig_key(contig, self._autosomes), int(low), int(high)
+                rows.append((span, label, shared))
         return rows, filled
 
 

@@ -60,6 +60,7 @@ def from_donors(
         found = survey(cohort.path, methylation.blocks(), len(ids), positions)
         scale = found.value_range.scale(cohort.path, settings.scale)
         log.info("%s: %d donors, %s", name, len(cohort.ids), SCALE_NAMES[scale])
+        found = found.for_species(genotypes.reader.autosomes)
         index, skipped = _testable(found, cohort, settings, genotypes.reader.contigs)
         columns = np.searchsorted(donors, cohort.ids)
         types.append(CellType(methylation, scale, design, columns))

@@ -20,6 +20,7 @@ from hbiqtl.report.figures.overview import SHOWN_PATTERNS
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.figures.signals import RawInputs, Signal, featured, find_signals
 from hbiqtl.report.page import Picture, fill, picture
+from hbiqtl.settings.common import VariantFilters
 from hbiqtl.settings.report import FLANK, Report
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ def run_page(results: RunResults, settings: Report) -> str:
         for signal, reason in zip(signals, reasons.values(), strict=True)
         if has_inputs or signal.stored is not None
     ]
+    filters = VariantFilters.from_json(results.scan["settings"])
     return fill(
         "run.html",
         results,
@@ -67,6 +69,8 @@ def run_page(results: RunResults, settings: Report) -> str:
         listed=_listed_signals(results, settings.top, [signal.cpg_id for signal in signals]),
         input_notes=[_without_folders(note, results) for note in results.scan["notes"]],
         files=[row | {"file": Path(row["file"]).name} for row in results.scan["sample_overlap"]],
+        maf_bound=filters.maf_bound(len(results.scan["samples"])),
+        keeps_flagged=filters.keep_flagged,
         samples_dropped=list(results.scan["samples_dropped"].items()),
         CALL_LFSR=CALL_LFSR,
         M_VALUE_PRIOR_SD=M_VALUE_PRIOR_SD,

@@ -18,7 +18,7 @@ RowGroups = dict[str, np.ndarray]
 
 def find_row_groups(run: OpenRun, tables: Sequence[str]) -> RowGroups:
     planned, chunks = run.dataset.planned, run.folder.chunks
-    genome = Genome(planned["contig"].unique().to_pylist())
+    genome = Genome(planned["contig"].unique().to_pylist(), run.folder.autosomes)
     places = genome.places(planned["contig"], planned["pos"].to_numpy())
     first, last = places[[c.start for c in chunks]], places[[c.stop - 1 for c in chunks]]
     found = {}

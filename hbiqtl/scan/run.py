@@ -104,7 +104,7 @@ class OpenRun:
             write_arrow(folder / "variants.arrow", read_variants(self.folder))
 
         folder = self.cache.entry("variants", self.folder.scan["id"], build)
-        return RunVariants(read_arrow(folder / "variants.arrow"))
+        return RunVariants(read_arrow(folder / "variants.arrow"), self.folder.autosomes)
 
     @property
     def costs(self) -> list[int]:

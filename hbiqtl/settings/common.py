@@ -103,10 +103,12 @@ class VariantFilters(Settings):
         False, help="Also test records that failed the file's FILTER, and * alleles."
     )
 
-    def effective_maf(self, n_samples: int) -> float:
-        """The MAF bound, or the MAF at which --min-carriers is met on average, if that is more."""
-        share = min((self.min_carriers or 0) / n_samples, 0.75)
-        return max(self.maf, 1 - math.sqrt(1 - share))
+    def maf_bound(self, n_samples: int) -> str:
+        """In words: --maf, or the MAF at which --min-carriers is met on average if that is more."""
+        maf = 1 - math.sqrt(1 - min((self.min_carriers or 0) / n_samples, 0.75))
+        if maf <= self.maf:
+            return f"{self.maf:g}"
+        return f"about {maf:.2g} (for {self.min_carriers} carriers among {n_samples:,} samples)"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -75,11 +75,12 @@ def _read_head(inspection: Inspection, threads: int) -> _Head:
             yield block
 
     found = survey(matrix.path, first_blocks(), len(samples), settings.positions)
+    found = found.for_species(inspection.genotype_files.autosomes)
     if not whole:
         # The CpGs that were asked for may lie further on.
         everything = dataclasses.replace(settings, cpg=(), region=None)
         inspection = dataclasses.replace(inspection, settings=everything)
-    selection = select_cpgs(inspection, found, inspection.genotype_files.contigs)
+    selection = select_cpgs(inspection, found, inspection.genotype_files)
     # Without an index, the genotypes may have contigs that a glance does not show.
     unsure = inspection.genotype_files.needs_index and "contig_absent" in selection.skipped_counts()
     if whole and not unsure:
@@ -135,6 +136,7 @@ def _genotypes(inspection: Inspection, passing: float | None) -> str:
     return (
         f"Genotypes: about {files.estimated_records:,} records; {filters}\n"
         f"  Dosage field: {files.field(inspection.settings.dosage_field)}\n"
+        f"  Least MAF: {inspection.settings.maf_bound(len(inspection.cohort.samples))}\n"
         f"  Contigs: {examples(list(files.contigs.values()), 25) or 'none in the header'}"
     )
 
@@ -150,6 +152,7 @@ def _methylation(inspection: Inspection, head: _Head) -> str:
         [
             f"Methylation: {extent}",
             f"  Scale: {SCALE_NAMES[scale]}",
+            f"  Least MAF: {inspection.settings.maf_bound(len(inspection.cohort.samples))}\n"
             f"  Contigs: {examples(index['chrom'].drop_null().unique().to_pylist(), 25)}",
             "  CpGs: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()),
         ]

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hbiqtl.genome.contigs import HUMAN_AUTOSOMES
 from hbiqtl.settings.downstream import study_name
 from hbiqtl.store.atomic import read_json
 
@@ -28,6 +29,7 @@ def upgrade_scan(scan: dict[str, Any]) -> dict[str, Any]:
         # --scale auto had another rule, so its outcome stands in for it.
         "settings": FORMAT_1_SETTINGS | scan["settings"] | {"scale": scan["scale"]},
         "inputs": scan["inputs"] | {"genotypes": genotypes},
+        "autosomes": HUMAN_AUTOSOMES,
     }
 
 

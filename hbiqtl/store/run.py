@@ -66,6 +66,11 @@ class RunFolder(Folder):
         return self.scan["cell_types"]
 
     @property
+    def autosomes(self) -> int:
+        """The study's number for `contig_key`."""
+        return self.scan["autosomes"]
+
+    @property
     def n_chunks(self) -> int:
         return len(self.scan["chunk_costs"])
 

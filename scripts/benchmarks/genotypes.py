@@ -10,8 +10,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
-from hbiqtl.inputs.genotypes import build_index, inspect_genotypes, open_genotypes
+from hbiqtl.inputs.genotypes import build_index, inspect_genotypes, open_genotypes, short_cuts
 from hbiqtl.settings.common import VariantFilters
 from scripts.benchmarks.timing import measure
 
@@ -38,7 +39,7 @@ def make(folder: Path, options: tuple[object, ...]) -> list[Path]:
 
 
 def time_reading(path: Path) -> None:
-    """Write microseconds a record for the index and for reading, and seconds for a spread."""
+    """Write microseconds a record to index, to read and to read by cyvcf2; seconds to spread."""
     with tempfile.TemporaryDirectory() as name:
         files = inspect_genotypes([path])
         # The first round loads the kernels.
@@ -50,11 +51,15 @@ def time_reading(path: Path) -> None:
             for contig in genotypes.contigs:
                 genotypes.read(contig, 1, 2**31)
             times.append(time.process_time())
+            with mock.patch.object(short_cuts, "decode"):
+                for contig in genotypes.contigs:
+                    genotypes.read(contig, 1, 2**31)
+            times.append(time.process_time())
             sum(map(len, genotypes.spread(8000)))
             times.append(time.process_time())
     scale = 1e6 / files.estimated_records
-    index, read, spread = (after - before for before, after in itertools.pairwise(times))
-    cells = f"{index * scale:.1f} | {read * scale:.1f} | {spread:.2f}"
+    index, read, slow, spread = (after - before for before, after in itertools.pairwise(times))
+    cells = f"{index * scale:.1f} | {read * scale:.1f} | {slow * scale:.1f} | {spread:.2f}"
     path.with_name("timing.txt").write_text(cells)
 
 
@@ -65,8 +70,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.time:
         return time_reading(arguments.time)
-    print("| People, fields | File | Index, us | Read, us | Spread, s | Peak MB | bcftools, us |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    print("| People, fields | File | Index, us | Read, us | Without short cuts, us", end=" ")
+    print("| Spread, s | Peak MB | bcftools, us |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
     for number, (study, options) in enumerate(STUDIES.items()):
         for path in make(arguments.work / f"genotypes-{number}", options):
             ours = measure([sys.executable, "-m", "scripts.benchmarks.genotypes", "--time", path])

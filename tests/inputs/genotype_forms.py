@@ -36,6 +36,7 @@ def line(pos, cells, chrom="1", name=".", ref="A", alt="G", info=".", fields="GT
 def vcf_text(lines, samples=None, contigs=("1", "2", "3", "X")):
     samples = samples or [f"s{i}" for i in range(lines[0].count("\t") - 8)]
     head = ["##fileformat=VCFv4.3", *(f"##contig=<ID={name}>" for name in contigs)]
+    head += [f'##FILTER=<ID={name},Description="">' for name in ("LowQual", "GENOTYPED")]
     head += ['##{}=<ID={},Number={},Type={},Description="">'.format(*d) for d in _DEFINITIONS]
     head.append("\t".join(["#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT", *samples]))
     return "\n".join(head) + "\n" + "".join(lines)

@@ -184,6 +184,62 @@ def test_plink_tables_as_other_programs_write_them(tmp_path):
         opened(tmp_path, path, dosage_field="DS")
 
 
+@pytest.mark.parametrize(
+    ("psam", "samples"),
+    [
+        ("# made by hand\n##more\n#IID SEX\na 1\nb 2\nc 2\n", "a b c"),
+        ("#FID IID\n0 a surplus\n0 b\n0 c 1 2\n", "a b c"),
+        ("#IID SID\na 1\na 2\nc 0\n", "a_1 a_2 c"),
+        ("#FID IID SID\nf a 1\nf a 2\ng a 1\n", "f_a_1 f_a_2 g_a"),
+        ("# no header\n0 a 0 0 1 -9\n0 b 0 0 1 -9\n0 c 0 0 1 -9\n", "a b c"),
+    ],
+)
+def test_valid_psam_files(tmp_path, psam, samples):
+    path = save(tmp_path, vcf_text([line(1, "0/0 0/1 1/1")]), "pgen")
+    path.with_suffix(".psam").write_text(psam)
+    assert inspect_genotypes([path]).samples == samples.split()
+
+
+@pytest.mark.parametrize("form", ["vcf", "gzip", "bgzip"])
+def test_text_as_editors_save_it(tmp_path, form):
+    text = vcf_text(LINES[:50])
+    right = summary(whole(tmp_path, save(tmp_path, text)))
+    spaced = text.replace(LINES[9], f"\n{LINES[9]}") + "\n"
+    for saved in (
+        "\ufeff" + text,
+        text.replace("\n", "\r\n"),
+        text[:-1],
+        spaced,
+        text[text.index("#CHROM") :],
+    ):
+        assert summary(whole(tmp_path, save(tmp_path, saved, form))) == right
+
+
+@pytest.mark.parametrize("form", ["vcf", "bcf", "pgen"])
+@pytest.mark.parametrize(
+    ("names", "pos", "keys"),
+    [
+        ("22 23 24 25 26", 5000, "22 X Y MT"),
+        ("chr22 PAR1 chrX", 5000, "22 X"),
+        ("23 24 25 26 29", 5000, "23 24 25 26 29"),
+        ("23 25 X", 5000, "23 25 X"),
+        ("23 24 25 26", 20_000_000, "23 24 25 26"),
+    ],
+)
+def test_numbers_above_22_are_sex_chromosomes_only_in_people(tmp_path, form, names, pos, keys):
+    lines = [line(pos + k, "0/0 0/1", name) for k, name in enumerate(names.split())]
+    genotypes = opened(tmp_path, save(tmp_path, vcf_text(lines, contigs=names.split()), form))
+    assert list(genotypes.contigs) == keys.split()
+    assert sum(map(len, everything(genotypes))) == len(lines)
+
+
+def test_plinks_chromosome_set(tmp_path):
+    path = save(tmp_path, vcf_text([line(1, "0/0 0/1", name) for name in ("23", "39")]), "pgen")
+    pvar = path.with_suffix(".pvar")
+    pvar.write_text("##chrSet=<autosomePairCt=38,X,Y,XY,M>\n" + pvar.read_text())
+    assert opened(tmp_path, path).contigs == {"23": "23", "X": "39"}
+
+
 def test_plink_males_stay_out_of_hwe_on_x(tmp_path):
     cells = ["0/0", "0/1", "0/1", "1/1"] * 10 + ["0/0", "1/1"] * 40
     path = save(tmp_path, vcf_text([line(1, cells), line(2, cells, "X")]), "pgen")

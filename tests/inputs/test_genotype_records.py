@@ -1,14 +1,24 @@
 """What is made of a record: the kernels against cyvcf2, the fields, and the filters."""
 
+import gzip
+
 import numpy as np
+import pysam
 import pytest
 from numpy.testing import assert_allclose
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.genotypes import inspect_genotypes, iter_sites
+from hbiqtl.inputs.genotypes import inspect_genotypes, iter_sites, short_cuts
 from hbiqtl.inputs.genotypes.filters import REASONS
-from hbiqtl.inputs.genotypes.short_cuts import plain_dosages
-from tests.inputs.genotype_forms import assert_matches_twin, line, opened, save, vcf_text, whole
+from tests.inputs.genotype_forms import (
+    assert_matches_twin,
+    line,
+    opened,
+    save,
+    summary,
+    vcf_text,
+    whole,
+)
 from tests.reference import genotypes as reference
 from tests.support import shared
 
@@ -59,10 +69,22 @@ def test_random_records_agree_with_cyvcf2(tmp_path, seed, n):
     ]:
         options = {"dosage_field": field, "min_r2": 0.5}
         genotypes = opened(tmp_path, path, samples=samples, **options)
-        # A number spelled +1.5 sends its line through htslib, which keeps six digits.
-        atol = 1e-6 if path.suffix == ".bcf" else 6e-6
-        passed, dropped = assert_matches_twin(genotypes, plain, columns, atol, **options)
+        passed, dropped = assert_matches_twin(genotypes, plain, columns, **options)
         assert passed > 20 and dropped["low imputation quality"]
+
+
+def test_the_short_cuts_take_plain_lines_and_agree_with_cyvcf2(tmp_path, monkeypatch):
+    rng, lines = np.random.default_rng(0), []
+    for pos, fields in enumerate(["GT", "DS", "GT:DS:GP", "GT:DP:GP:DS"] * 30, 1):
+        lines.append(
+            line(pos, [random_cell(rng, fields, 1, False) for _ in range(19)], fields=fields)
+        )
+    genotypes = opened(tmp_path, save(tmp_path, vcf_text(lines), "tbi"))
+    with monkeypatch.context() as patch:
+        patch.delattr("hbiqtl.inputs.genotypes.samples.decode")
+        quick = genotypes.read("1", 1, 999)
+    monkeypatch.setattr(short_cuts, "decode", lambda *arguments: None)
+    assert summary(genotypes.read("1", 1, 999)) == summary(quick) and len(quick) == 120
 
 
 def test_the_dosage_short_cut_takes_only_plain_numbers():
@@ -72,7 +94,8 @@ def test_the_dosage_short_cut_takes_only_plain_numbers():
         cell = cell[:1] + "." + cell[2:] if rng.random() < 0.7 else cell
         data = np.frombuffer(f"\t{cell}\n12345678".encode(), np.uint8)
         is_plain = len(cell) <= 8 and (cell[:1] + cell[2:]).isdigit() and cell[1:2] in ("", ".")
-        assert plain_dosages(data, len(cell) + 1, 1, 0, False, out) == is_plain, cell
+        done = short_cuts.plain_dosages(data, len(cell) + 1, 1, 0, False, out)
+        assert done == is_plain, cell
         assert not is_plain or out[0] == np.float32(cell)
         taken += is_plain
     assert taken > 500
@@ -166,6 +189,59 @@ def test_haploid_males_count_twice_and_stay_out_of_hwe(tmp_path, form):
     found = whole(tmp_path, save(tmp_path, vcf_text(lines), form), hwe=1e-6)
     assert_allclose(found.dosages[:, -4:], [[0, 2, 0, 2], [0, 1.8, 0, 1.8], *[[0, 2, 0, 2]] * 2])
     assert found.dropped["Hardy-Weinberg"].tolist() == [6, 3]
+
+
+@pytest.mark.parametrize("form", ["vcf", "bcf", "pgen"])
+def test_failed_records_are_dropped_but_labels_are_no_failures(tmp_path, form):
+    flags = ["PASS", ".", "GENOTYPED", "PASS;GENOTYPED", "LowQual", "GENOTYPED;LowQual"]
+    lines = [line(pos, "0/0 0/1", flag=flag) for pos, flag in enumerate(flags, 1)]
+    path = save(tmp_path, vcf_text([*lines, line(7, "0/0 0/1", alt="*")]), form)
+    found = whole(tmp_path, path)
+    assert found.pos.tolist() == [1, 2, 3, 4]
+    assert summary(found)[2] == {"failed FILTER": [5, 6], "spanning deletion": [7]}
+    assert len(whole(tmp_path, path, keep_flagged=True)) == 7
+
+
+@both_forms
+def test_hundreds_of_alts(tmp_path, form):
+    alts = ",".join("C" * k for k in range(1, 301))
+    lines = [line(1, "0/0 0/256 300/300", alt=alts), line(2, "0/0 0/1 ./.", alt=alts)]
+    found = whole(tmp_path, save(tmp_path, vcf_text(lines), form))
+    assert list(map(len, found.alt.to_pylist())) == [256, 300, 1]
+    assert found.dosages.tolist() == [[0, 1, 0], [0, 0, 2], [0, 1, 0.5]]
+
+
+@pytest.mark.parametrize("form", ["vcf", "bcf", "pgen"])
+def test_quality_in_any_spelling(tmp_path, form):
+    infos = ["R2=+0.3", "R2=3e-1", "R2=.3", "ER2=0.3;R2=+0.9", "R2=.;INFO=0.3", "R2=nan"]
+    lines = [line(pos, "0/0 0/1", info=info) for pos, info in enumerate(infos, 1)]
+    found = whole(tmp_path, save(tmp_path, vcf_text(lines), form), min_r2=0.8)
+    assert found.pos.tolist() == [4, 6]
+
+
+def test_a_bcf_header_whose_idx_is_not_the_last_key(tmp_path):
+    path = save(tmp_path, vcf_text([line(1, "0/0:0.25 0/1:0.75", fields="GT:DS")]), "bcf")
+    content = gzip.decompress(path.read_bytes())
+    start = content.index(b"##FORMAT=<ID=DS")
+    old = content[start : content.index(b">", start)]
+    *keys, description, number = old.split(b",")
+    with pysam.BGZFile(str(path), "wb") as file:
+        file.write(content.replace(old, b",".join([*keys, number, description])))
+    assert whole(tmp_path, path).dosages.tolist() == [[0.25, 0.75]]
+
+
+@pytest.mark.parametrize(
+    ("form", "kind"), [("vcf", "String"), ("bcf", "String"), ("bcf", "Integer")]
+)
+def test_dosages_declared_as_another_type(tmp_path, form, kind):
+    text = vcf_text([line(1, "0 2 . 1", fields="DS")])
+    text = text.replace("DS,Number=A,Type=Float", f"DS,Number=1,Type={kind}")
+    assert whole(tmp_path, save(tmp_path, text, form)).dosages.tolist() == [[0, 2, 1, 1]]
+
+
+def test_a_field_that_every_sample_omits(tmp_path):
+    path = save(tmp_path, vcf_text([line(1, "0/0 0/1 1/1", fields="GT:DS")]))
+    assert whole(tmp_path, path).dosages.tolist() == [[0, 1, 2]]
 
 
 def test_monomorphic_among_the_chosen_samples(tmp_path):

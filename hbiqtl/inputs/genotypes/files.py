@@ -1,5 +1,6 @@
 """A cohort's genotype files, as far as their heads tell."""
 
+import functools
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -36,17 +37,25 @@ class GenotypeFiles:
     @property
     def contigs(self) -> dict[str, str]:
         """Names by key. Without an index some may have no records, and some may be missing."""
-        names = [source.contigs for source in self.sources]
-        autosomes = self.autosomes(names)
-        return {contig_key(name, autosomes): name for part in names for name in part}
+        autosomes = self.autosomes
+        return {contig_key(name, autosomes): name for part in self._names for name in part}
+
+    @property
+    def autosomes(self) -> int:
+        """The study's number for `contig_key`, as far as the contigs' names show it."""
+        return self.count_autosomes(self._names)
+
+    @functools.cached_property
+    def _names(self) -> list[Sequence[str]]:
+        return [source.contigs for source in self.sources]
 
     @property
     def estimated_records(self) -> int:
         """From the index, or roughly from the file's size."""
         return sum(source.estimated_records for source in self.sources)
 
-    def autosomes(self, contigs: Iterable[Iterable[str]]) -> int:
-        """The study's number for `contig_key`, given each file's contigs."""
+    def count_autosomes(self, contigs: Iterable[Iterable[str]]) -> int:
+        """contigs: those of each file."""
         stated = [source.autosomes for source in self.sources if source.autosomes]
         return max(stated or map(count_autosomes, contigs))
 

@@ -128,7 +128,7 @@ class Genotypes:
 
 def _count_autosomes(files: GenotypeFiles, readers: list[Reader]) -> int:
     """Sheep have 26 autosomes, so that their contigs' names can be just like a person's."""
-    autosomes = files.autosomes(reader.contigs for reader in readers)
+    autosomes = files.count_autosomes(reader.contigs for reader in readers)
     for reader in readers if autosomes == HUMAN_AUTOSOMES else ():
         for name in reader.contigs:
             region = _NOT_IN_PEOPLE.get(contig_key(name, MAX_AUTOSOMES))

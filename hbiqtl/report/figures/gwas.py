@@ -26,7 +26,7 @@ def gwas_tracks(inputs: RawInputs, name: str, signals: Sequence[Signal]) -> list
     """One for each signal. The trait's files are read once."""
     loci = [signal.locus.variants for signal in signals]
     variants = pd.concat(loci).drop_duplicates(_PLACE).sort_values(["chrom", "pos"], kind="stable")
-    tested = RunVariants(table_of(VARIANTS, variants))
+    tested = RunVariants(table_of(VARIANTS, variants), inputs.results.run.autosomes)
     aligned = align(_reopen_trait(inputs, name), tested)
     known = variants[_PLACE].assign(z=aligned.beta / aligned.se)
     return [

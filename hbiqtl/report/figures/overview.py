@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.contigs import MAX_AUTOSOMES, contig_key
 from hbiqtl.models.attribution.mixture import MIN_LEADS_FOR_PATTERNS
 from hbiqtl.report.figures import style
 from hbiqtl.report.figures.run_results import RunResults, Types
@@ -154,7 +154,7 @@ def _along_genome(axes: Axes, contig: np.ndarray, names: list[str], pos: pd.Seri
     ticks: dict[float, str] = {}
     free = 0.0
     for centre, name in zip(starts + lengths / 2, names, strict=True):
-        label = style.short(contig_key(name), 12)
+        label = style.short(contig_key(name, MAX_AUTOSOMES), 12)
         reach = end * (len(label) + 0.4) * 0.004
         if centre - reach >= free or not ticks:
             ticks[centre], free = label, centre + reach

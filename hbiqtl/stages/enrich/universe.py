@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError
+from hbiqtl.genome.contigs import count_autosomes
 from hbiqtl.genome.places import CONTIG_SPAN, Genome, RunVariants
 from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.inputs.positions import read_positions
@@ -50,7 +51,7 @@ class Universe:
 
 
 def run_universe(run: RunFolder, rule: str) -> Universe:
-    calls, tested = CalledPairs(run, rule), RunVariants(read_variants(run))
+    calls, tested = CalledPairs(run, rule), RunVariants(read_variants(run), run.autosomes)
     names = [*run.cell_types, ANY, calls.categories[-1]]
     hit, best = np.zeros((len(names), len(tested)), bool), []
     for rows in calls.stream():
@@ -117,7 +118,8 @@ def marker_universes(
         elif manifest is not None and (pos < 0).all():
             listed = manifest.at(ids)
             chrom, pos = listed.chrom, listed.pos
-        genome = Genome(chrom.drop_null().unique().to_pylist())
+        names = chrom.drop_null().unique().to_pylist()
+        genome = Genome(names, count_autosomes(names))
         places = genome.places(chrom, pos)
         places = np.where(places >= 0, places, -CONTIG_SPAN * (1 + np.arange(len(ids))))
         order = np.argsort(places, kind="stable")

@@ -45,7 +45,7 @@ def run(settings: Export) -> Result:
     rows = (
         _smr_rows(run, settings)
         if settings.format == "smr"
-        else selected(settings, run.dataset.planned)
+        else selected(settings, run.dataset.planned, run.folder.autosomes)
     )
     if settings.format == "design":
         table, variant = design_table(run, settings, rows)
@@ -95,7 +95,8 @@ def _stored(folder: RunFolder, settings: Export) -> Iterator[pa.Table]:
     if "cpg_id" not in pq.read_schema(tables[name][0]).names:
         raise InputError(f"The table {shown(name)} has no CpGs to choose among.")
     cpgs = _all_cpgs(folder, is_run)
-    ids = cpgs["cpg_id"].take(selected(settings, cpgs)).combine_chunks()
+    autosomes = folder.autosomes if is_run else None
+    ids = cpgs["cpg_id"].take(selected(settings, cpgs, autosomes)).combine_chunks()
     return (rows.filter(pc.is_in(rows["cpg_id"], ids)) for rows in parts)
 
 
@@ -113,7 +114,7 @@ def _smr_rows(run: OpenRun, settings: Export) -> np.ndarray:
     if name not in names:
         raise InputError(f"--cell-type is {shown(name)}; choose from {examples(names, 21)}.")
     if is_selective(settings):
-        return selected(settings, run.dataset.planned)
+        return selected(settings, run.dataset.planned, run.folder.autosomes)
     parts = CalledPairs(run.folder, "calibrated").stream()
     ids = [p["cpg_id"].filter(pc.equal(p["category"], names.index(name))).unique() for p in parts]
     return np.flatnonzero(pc.is_in(run.dataset.planned["cpg_id"], pa.concat_arrays(ids)))

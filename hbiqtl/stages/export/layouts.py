@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.contigs import MAX_AUTOSOMES, contig_key
 from hbiqtl.inputs.replication import normal_p
 from hbiqtl.store.schemas import per_type
 from hbiqtl.store.tables import by_type, matrix_of
@@ -49,7 +49,7 @@ def _smr_word(text: pa.Array) -> pa.Array:
 def smr_layout(pairs: pa.Table, beta: np.ndarray, se: np.ndarray, repeats: pa.Array) -> pa.Table:
     """SMR reads chromosomes as numbers, and wants no gaps and one variant for each ID."""
     names = pairs["chrom"].combine_chunks().dictionary_encode()
-    keys = [contig_key(name) for name in names.dictionary.to_pylist()]
+    keys = [contig_key(name, MAX_AUTOSOMES) for name in names.dictionary.to_pylist()]
     chrom = pa.array([_SMR_NUMBERS.get(key, key) for key in keys], pa.string()).take(names.indices)
     snp, probe = _smr_word(pairs["variant_id"]), _smr_word(pairs["cpg_id"])
     if len(repeats):

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from hbiqtl.dataset.cpgs import named
 from hbiqtl.errors import InputError, examples
+from hbiqtl.genome.contigs import count_autosomes
 from hbiqtl.genome.places import Genome
 from hbiqtl.inputs.probes import base_ids
 from hbiqtl.inputs.tables import read_ids
@@ -21,7 +22,7 @@ def is_selective(settings: Export) -> bool:
     return bool(settings.cpg or settings.cpg_file or settings.region)
 
 
-def selected(settings: Export, cpgs: pa.Table) -> np.ndarray:
+def selected(settings: Export, cpgs: pa.Table, autosomes: int | None) -> np.ndarray:
     """The rows of a table of cpg_id, chrom and pos that all the options allow; at least one."""
     chosen = np.ones(len(cpgs), bool)
     if settings.cpg or settings.cpg_file:
@@ -42,7 +43,9 @@ def selected(settings: Export, cpgs: pa.Table) -> np.ndarray:
             )
     if settings.region:
         contig, start, end = parse_region(settings.region)
-        pos = Genome([contig]).places(cpgs["chrom"], pc.fill_null(cpgs["pos"], -1).to_numpy())
+        names = cpgs["chrom"].drop_null().unique().to_pylist()
+        genome = Genome([contig], autosomes or count_autosomes(names))
+        pos = genome.places(cpgs["chrom"], pc.fill_null(cpgs["pos"], -1).to_numpy())
         chosen = chosen & (pos >= start) & (pos <= end)
     if not chosen.any():
         raise InputError(f"{settings.run}: none of its CpGs is among those chosen.")

@@ -34,7 +34,7 @@ from hbiqtl.store.tables import table_of, write_parquet
 PER_JOB = ("shard", "overwrite", "jobs", "memory", "scheduler")
 FROM_DATASET = (
     *("samples", "cell_types", "scale", "repeated_rows", "dosage_field", "related_pairs"),
-    *("covariates", "covariates_dropped", "local_covariates"),
+    *("covariates", "covariates_dropped", "local_covariates", "autosomes"),
 )
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples
-from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.contigs import contig_key, count_autosomes
 from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.stages.select_models.study import Study
 
@@ -65,14 +65,15 @@ def describe_sites(
             log.warning("%s: lacks %s of the CpGs.", manifest.path, f"{(~known).sum():,}")
         chrom, pos = pc.coalesce(chrom, manifest.chrom), np.where(pos > 0, pos, manifest.pos)
     names = chrom.fill_null("").dictionary_encode()
-    keys = np.array([contig_key(name) for name in names.dictionary.to_pylist()])
+    autosomes = count_autosomes(names.dictionary.to_pylist())
+    keys = np.array([contig_key(name, autosomes) for name in names.dictionary.to_pylist()])
     contigs = keys[names.indices.to_numpy()]
-    has_variant = _variant_at_cpg(contigs, pos, variants, maf)
+    has_variant = _variant_at_cpg(contigs, pos, variants, maf, autosomes)
     return Sites(study.ids, chrom, pos, contigs, manifest, has_variant)
 
 
 def _variant_at_cpg(
-    contigs: np.ndarray, pos: np.ndarray, variants: Sequence[Path], maf: float
+    contigs: np.ndarray, pos: np.ndarray, variants: Sequence[Path], maf: float, autosomes: int
 ) -> np.ndarray:
     has_variant = np.full(len(pos), np.nan)
     if not variants:
@@ -83,7 +84,8 @@ def _variant_at_cpg(
     order = order[np.argsort(pos[order])]
     rows = {str(key): order[contigs[order] == key] for key in np.unique(contigs[order])}
     for path in variants:
-        for contig, hit in _hits(path, {key: pos[own] for key, own in rows.items()}, maf).items():
+        cytosines = {key: pos[own] for key, own in rows.items()}
+        for contig, hit in _hits(path, cytosines, maf, autosomes).items():
             has_variant[rows[contig]] = np.fmax(has_variant[rows[contig]], hit)
     if np.isnan(has_variant).all():
         raise InputError(
@@ -92,7 +94,9 @@ def _variant_at_cpg(
     return has_variant
 
 
-def _hits(path: Path, cytosines: dict[str, np.ndarray], maf: float) -> dict[str, np.ndarray]:
+def _hits(
+    path: Path, cytosines: dict[str, np.ndarray], maf: float, autosomes: int
+) -> dict[str, np.ndarray]:
     """For each contig that the file has: which CpGs, given sorted, a common variant alters."""
     # Imported late, as most runs have no VCF.
     from hbiqtl.inputs.genotypes import iter_sites
@@ -100,7 +104,7 @@ def _hits(path: Path, cytosines: dict[str, np.ndarray], maf: float) -> dict[str,
     by_common: dict[str, np.ndarray] = {}
     by_any: dict[str, np.ndarray] = {}
     has_frequencies = False
-    for sites in iter_sites(path):
+    for sites in iter_sites(path, autosomes):
         has_frequencies |= not np.isnan(sites.af).all()
         if (places := cytosines.get(sites.contig)) is None or not len(sites.pos):
             continue
