@@ -23,18 +23,6 @@ from numba.extending import is_jitted
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` on first use. Division by zero gives inf; NaN checks still work."""
-    return _compiled(function, counts_references=True)
-
-
-def in_place_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel that neither makes nor returns an array, and so need not count references.
-
-    In a short routine, numba's atomic counts for each argument and view outweigh the arithmetic.
-    """
-    return _compiled(function, counts_references=False)
-
-
-def _compiled(function: Callable[..., Any], counts_references: bool) -> Any:
     folder = _cache_folder() / _module_digest(function.__module__)
     folder.mkdir(exist_ok=True)
     options: dict[str, Any] = {
@@ -42,7 +30,6 @@ def _compiled(function: Callable[..., Any], counts_references: bool) -> Any:
         "nogil": True,
         "error_model": "numpy",
         "fastmath": {"reassoc", "contract"},
-        "_nrt": counts_references,
     }
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, str(folder)

@@ -6,7 +6,7 @@ fixed order, so a pair's result does not depend on which pairs share its block.
 
 import numpy as np
 
-from hbiqtl.accelerate import in_place_kernel, kernel
+from hbiqtl.accelerate import kernel
 
 SINGULAR = 1e-10
 """A pivot below this share of its reference counts as zero."""
@@ -28,13 +28,13 @@ def padded(rows: np.ndarray) -> np.ndarray:
     return out
 
 
-@in_place_kernel
+@kernel
 def dots(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """out[i, j] = a[i] . b[j]."""
     _dots(a, b, None, False, out)
 
 
-@in_place_kernel
+@kernel
 def gram_matrix(rows: np.ndarray, weight: np.ndarray | None, out: np.ndarray) -> None:
     """out = rows diag(weight) rows'."""
     _dots(rows, rows, weight, True, out)
@@ -43,7 +43,7 @@ def gram_matrix(rows: np.ndarray, weight: np.ndarray | None, out: np.ndarray) ->
             out[j, i] = out[i, j]
 
 
-@in_place_kernel
+@kernel
 def _dots(
     a: np.ndarray, b: np.ndarray, weight: np.ndarray | None, lower: bool, out: np.ndarray
 ) -> None:
@@ -67,7 +67,7 @@ def _dots(
             out[i2, j], out[i2, j1], out[i2, j2] = s20, s21, s22
 
 
-@in_place_kernel
+@kernel
 def row_dots(vector: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """out = rows @ vector, for which `dots` would work out every sum three times."""
     last = len(rows) - 1
@@ -81,7 +81,7 @@ def row_dots(vector: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
         out[j], out[j1], out[j2] = s0, s1, s2
 
 
-@in_place_kernel
+@kernel
 def _six_weights(weights: np.ndarray, i: int, j: int, count: int, sign: float) -> tuple:
     """weights[i, j:j + 6] times `sign`, with zeros from column `count` on."""
     return (
@@ -94,7 +94,7 @@ def _six_weights(weights: np.ndarray, i: int, j: int, count: int, sign: float) -
     )
 
 
-@in_place_kernel
+@kernel
 def add_product(out: np.ndarray, sign: float, weights: np.ndarray, rows: np.ndarray) -> None:
     """out += sign * weights @ rows. Six rows go into two, so that little is loaded or stored."""
     count = len(rows)
@@ -116,7 +116,7 @@ def add_product(out: np.ndarray, sign: float, weights: np.ndarray, rows: np.ndar
                 out[i + 1, t] += b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3 + b4 * x4 + b5 * x5
 
 
-@in_place_kernel
+@kernel
 def product(weights: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """out = weights @ rows."""
     for i in range(len(out)):
@@ -125,7 +125,7 @@ def product(weights: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     add_product(out, 1.0, weights, rows)
 
 
-@in_place_kernel
+@kernel
 def copy_rows(rows: np.ndarray, out: np.ndarray) -> None:
     """out[:] = rows, without the overlap checks and compile time of slice assignment."""
     for i in range(len(rows)):
@@ -133,14 +133,14 @@ def copy_rows(rows: np.ndarray, out: np.ndarray) -> None:
             out[i, t] = rows[i, t]
 
 
-@in_place_kernel
+@kernel
 def scale_columns(rows: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(rows)):
         for t in range(rows.shape[1]):
             out[i, t] = rows[i, t] * scales[t]
 
 
-@in_place_kernel
+@kernel
 def column_squares(rows: np.ndarray, out: np.ndarray) -> None:
     """Each column's sum of squares: the leverages, if the rows are orthonormal."""
     for t in range(len(out)):
@@ -150,7 +150,7 @@ def column_squares(rows: np.ndarray, out: np.ndarray) -> None:
             out[t] += rows[i, t] * rows[i, t]
 
 
-@in_place_kernel
+@kernel
 def whitener(gram: np.ndarray, reference: np.ndarray, out: np.ndarray) -> int:
     """Fill `out` with the lower triangular F for which F gram F' = I, and return the rank.
 
@@ -179,7 +179,7 @@ def whitener(gram: np.ndarray, reference: np.ndarray, out: np.ndarray) -> int:
     return rank
 
 
-@in_place_kernel
+@kernel
 def add_related(
     a: np.ndarray, pairs: np.ndarray, weights: np.ndarray, spare: np.ndarray, gram: np.ndarray
 ) -> None:
@@ -214,14 +214,14 @@ def add_related(
             gram[j, i] = gram[i, j]
 
 
-@in_place_kernel
+@kernel
 def zero_columns(rows: np.ndarray, columns: np.ndarray) -> None:
     for row in rows:
         for column in columns:
             row[column] = 0.0
 
 
-@in_place_kernel
+@kernel
 def sum_squares(values: np.ndarray) -> float:
     total = 0.0
     for t in range(len(values)):

@@ -7,7 +7,7 @@ alike, b's variance is e' Phi e / e'e times that among unrelated people.
 
 import numpy as np
 
-from hbiqtl.accelerate import in_place_kernel, kernel
+from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.small_matrices import (
     add_product,
     dots,
@@ -99,7 +99,7 @@ def _among_relatives(
     return out
 
 
-@in_place_kernel
+@kernel
 def _relate(design: Design, x: np.ndarray, out: np.ndarray) -> float:
     """Fill `out` with Px, and return x'Px."""
     for t in range(len(out)):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hbiqtl.accelerate import in_place_kernel, kernel
+from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.small_matrices import aligned_zeros, dots, padded, sum_squares
 from hbiqtl.models.scan.design import Design
 
@@ -40,7 +40,7 @@ def make_dosages(design: Design, values: np.ndarray) -> Dosages:
     )
 
 
-@in_place_kernel
+@kernel
 def centre(values: np.ndarray, mean: float, out: np.ndarray) -> None:
     for t in range(len(values)):
         out[t] = values[t] - mean

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hbiqtl.accelerate import in_place_kernel, kernel
+from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.small_matrices import (
     add_product,
     add_related,
@@ -133,7 +133,7 @@ def by_variant(variant: np.ndarray) -> np.ndarray:
     return order
 
 
-@in_place_kernel
+@kernel
 def _fit(
     design: Design,
     responses: Responses,
@@ -185,7 +185,7 @@ def _fit(
     return distinct
 
 
-@in_place_kernel
+@kernel
 def _unwhiten(factor: np.ndarray, square: np.ndarray, beta: np.ndarray, out: np.ndarray) -> None:
     """From the orthonormal terms back to the cell types: b = F't and V = F'MF."""
     types = len(factor)
@@ -205,7 +205,7 @@ def _unwhiten(factor: np.ndarray, square: np.ndarray, beta: np.ndarray, out: np.
             out[a, b] = out[b, a] = total
 
 
-@in_place_kernel
+@kernel
 def _decompose(basis: np.ndarray, gaps: np.ndarray, gap_whitener: np.ndarray, terms: _Terms) -> int:
     """Take the gaps and C out of the raw terms' Gram matrix, and return its rank."""
     types = len(terms.raw)
@@ -229,7 +229,7 @@ def _decompose(basis: np.ndarray, gaps: np.ndarray, gap_whitener: np.ndarray, te
     return whitener(terms.gram, terms.raw_gram, terms.factor)
 
 
-@in_place_kernel
+@kernel
 def _meat(
     design: Design,
     y: np.ndarray,
