@@ -1,6 +1,7 @@
 """BCF, through cyvcf2."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import cyvcf2
@@ -14,14 +15,17 @@ from hbiqtl.inputs.genotypes import samples
 from hbiqtl.inputs.genotypes.calls import QUALITY_KEYS, Alleles, Calls, Record
 from hbiqtl.inputs.genotypes.damage import reading
 from hbiqtl.inputs.genotypes.filters import PASSED
-from hbiqtl.inputs.genotypes.htslib import VariantFile, close_quietly
+from hbiqtl.inputs.genotypes.htslib import VariantFile
 
 BCF_MAGIC = b"BCF\x02"
 _INFO_KEYS = (*QUALITY_KEYS, "AF", "AC", "AN")
 
 
 class _Checked(pysam.VariantFile):
-    __del__ = close_quietly
+    def __del__(self) -> None:
+        # Closing fails again after a failed read, and pysam would print that.
+        with suppress(OSError):
+            self.close()
 
 
 _Handle = tuple[cyvcf2.VCF, _Checked]

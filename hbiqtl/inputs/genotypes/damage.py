@@ -6,11 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import deflate
 import pysam
 
 from hbiqtl.errors import InputError
 
-_READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, pysam.SamtoolsError)
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    ValueError,
+    zlib.error,
+    deflate.DeflateError,
+    pysam.SamtoolsError,
+)
 
 
 def damaged(path: Path, cause: str) -> InputError:

@@ -34,7 +34,7 @@ cyvcf2.cyvcf2.set_htslib_log_level(0)
 _COLUMNS = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO"]
 _HEAD_VALUES = 1 << 15
 _GLANCE_BYTES = 1 << 21
-_MAX_BLOCK_BYTES = 1 << 16
+MAX_BLOCK_BYTES = 1 << 16
 
 
 @contextmanager
@@ -48,12 +48,6 @@ def content(path: Path) -> Iterator[tuple[BinaryIO, Any]]:
 def first_content(path: Path) -> bytes:
     with content(path) as (_, stream):
         return stream.read(16)
-
-
-def close_quietly(file: Any) -> None:
-    """For a pysam file's `__del__`: closing fails after a failed read, and pysam prints that."""
-    with suppress(OSError):
-        file.close()
 
 
 def stated_autosomes(header: str) -> int | None:
@@ -296,7 +290,7 @@ def _end_offsets(path: Path) -> list[int]:
     if head[:4] != BGZF_END[:4] or head[12:14] != BGZF_END[12:14]:
         return []
     with path.open("rb") as raw:
-        start = raw.seek(max(0, path.stat().st_size - 2 * _MAX_BLOCK_BYTES))
+        start = raw.seek(max(0, path.stat().st_size - 2 * MAX_BLOCK_BYTES))
         tail = raw.read()
     # htslib can read a region of a file that is cut short, and only warn.
     if not tail.endswith(BGZF_END):

@@ -1,16 +1,19 @@
-"""VCF: lines from pysam, decoded by a short cut or else by cyvcf2."""
+"""VCF: lines found by pysam, decoded by a short cut or else by cyvcf2."""
 
 import codecs
 import heapq
 import io
 import itertools
+import os
 import re
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
+import deflate
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,22 +24,15 @@ from hbiqtl.inputs.genotypes import samples, short_cuts
 from hbiqtl.inputs.genotypes.calls import Alleles, Calls, Record
 from hbiqtl.inputs.genotypes.damage import damaged, no_line_end, reading
 from hbiqtl.inputs.genotypes.filters import PASSED
-from hbiqtl.inputs.genotypes.htslib import VariantFile, close_quietly, content, first_content
+from hbiqtl.inputs.genotypes.htslib import MAX_BLOCK_BYTES, VariantFile, content, first_content
 
 _PLACE = re.compile(rb"([^\0-\x20#\x7f-\xff][^\0-\x1f\x7f-\xff]*)\t([0-9]{1,12})\t")
 _SITE = re.compile(rb"(?:[^\t]*+\t?){8}")
 _WHOLE_CALL = re.compile(rb"\t[0-9.][/|][0-9.]\r?\Z")
 _SORT_BYTES = 128 << 20
-_MIN_READ_BYTES, _MAX_READ_BYTES = 1 << 13, 1 << 16
+_BLOCK_HEAD = 18
 # The encoding that gives every byte back as it was.
 _BYTES = "latin-1"
-
-
-class _Bgzf(pysam.BGZFile):
-    __del__ = close_quietly
-
-
-_Handle = tuple[pysam.TabixFile, _Bgzf]
 
 
 class Vcf(VariantFile):
@@ -97,23 +93,21 @@ class Vcf(VariantFile):
                     file.write(line)
             yield
 
-    def _open(self, path: Path, index: Path) -> _Handle:
-        name = str(path.absolute())
+    def _open(self, path: Path, index: Path) -> pysam.TabixFile:
         with reading(path):
-            tabix = pysam.TabixFile(name, index=str(index.absolute()), encoding=_BYTES)
-            return tabix, _Bgzf(name, "rb", None)
+            return pysam.TabixFile(
+                str(path.absolute()), index=str(index.absolute()), encoding=_BYTES
+            )
 
-    def _indexed_contigs(self, handle: _Handle) -> list[str]:
-        return list(handle[0].contigs)
+    def _indexed_contigs(self, handle: pysam.TabixFile) -> list[str]:
+        return list(handle.contigs)
 
-    def fetch(self, handle: _Handle, contig: str, start: int, end: int) -> Iterator[Record]:
-        # tabix finds the first line. Reading on in bulk takes a third less time than it would.
-        tabix, file = handle
-        for first in itertools.islice(tabix.fetch(contig, start - 1, end), 1):
-            file.seek(tabix.tell())
-            prefix = f"{contig}\t".encode(_BYTES)
-            at = len(prefix)
-            for line in itertools.chain([f"{first}\n".encode(_BYTES)], _following(file)):
+    def fetch(self, handle: pysam.TabixFile, contig: str, start: int, end: int) -> Iterator[Record]:
+        prefix = f"{contig}\t".encode(_BYTES)
+        at = len(prefix)
+        for first in itertools.islice(handle.fetch(contig, start - 1, end), 1):
+            others = _lines_from(Path(os.fsdecode(handle.filename)), handle.tell())
+            for line in itertools.chain([f"{first}\n".encode(_BYTES)], others):
                 if line.startswith(prefix):
                     if (pos := int(line[at : line.index(b"\t", at)])) > end:
                         return
@@ -158,15 +152,24 @@ class Vcf(VariantFile):
                     samples.decode(record, fields, columns, calls, row)
 
 
-def _following(file: pysam.BGZFile) -> Iterator[bytes]:
-    """The lines from here on. Reads start small, as a spread wants only a few."""
-    rest, size = b"", _MIN_READ_BYTES
-    while data := file.read(size):
-        lines = io.BytesIO(data).readlines()
-        lines[0] = rest + lines[0]
-        rest = b"" if data.endswith(b"\n") else lines.pop()
-        yield from lines
-        size = min(2 * size, _MAX_READ_BYTES)
+def _lines_from(path: Path, offset: int) -> Iterator[bytes]:
+    """The lines of a bgzip file from a virtual offset.
+
+    pysam's wheels inflate with zlib. With libdeflate, lines come 3.5 times as fast as from its
+    iterator, which takes a third off the time to read a region at 431 people.
+    """
+    rest, skip = b"", offset & 0xFFFF
+    with path.open("rb") as file:
+        file.seek(offset >> 16)
+        while head := file.read(_BLOCK_HEAD):
+            block = head + file.read(max(0, int.from_bytes(head[-2:], "little") + 1 - len(head)))
+            size = min(int.from_bytes(block[-4:], "little"), MAX_BLOCK_BYTES)
+            # libdeflate is not called for empty content, so a zeroed size would pass unseen.
+            data = deflate.gzip_decompress(block, size) if size else zlib.decompress(block, 31)
+            lines = io.BytesIO(rest + memoryview(data)[skip:]).readlines()
+            rest = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
+            skip = 0
+            yield from lines
     yield rest
 
 
