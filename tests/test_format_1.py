@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from hbiqtl.scan.effects import EffectModel
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store.migration import upgrade_scan
+from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import read_parquet
 from tests.cohorts import inputs, table
 from tests.support import hbiqtl
@@ -50,6 +52,13 @@ def test_new_columns_are_worked_out(old):
     pairs = read_parquet(old / "run/meqtls.parquet", ["cpg_id", "cpg_chrom", "cpg_pos"]).to_pandas()
     places = cpgs.loc[pairs["cpg_id"], ["chrom", "cpg_pos"]]
     assert pairs[["cpg_chrom", "cpg_pos"]].values.tolist() == places.values.tolist()
+
+
+def test_the_model_of_effects_is_learned_again(old):
+    before, model = stored(old), EffectModel.load(RunFolder(old / "run"))
+    assert model.leads == table(old / "run", "cpgs.parquet")["significant"].sum()
+    assert model.prior()[0].sum() == pytest.approx(1)
+    assert stored(old) == before
 
 
 def test_reports_and_recomputed_pairs_leave_the_tables_as_they_are(old, tmp_path):

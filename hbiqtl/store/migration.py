@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from hbiqtl.genome.contigs import HUMAN_AUTOSOMES
 from hbiqtl.settings.downstream import study_name
 from hbiqtl.store.atomic import read_json
+from hbiqtl.store.schemas import effects
 
 FORMAT_1_SETTINGS: dict[str, Any] = {
     "keep_flagged": True,
@@ -69,6 +70,9 @@ def upgrade_table(path: Path, table: pa.Table) -> pa.Table:
         added["cpg_pos"] = pc.subtract(table["pos"], table["distance"])
     if name in ("cpgs", "cpg_stats") and "n_variants" in names:
         added["n_tests"] = table["n_variants"].cast(pa.float64())
+    if name == "meqtls":
+        types = [one.removeprefix("lfsr_") for one in names if one.startswith("lfsr_")]
+        added |= {column: pa.nulls(len(table), kind) for column, kind in effects(sorted(types))}
     if name in ("replication", "replication_pairs"):
         record = upgrade_record("replicate", read_json(path.parent / "stages" / "replicate.json"))
         study = pa.repeat(record["notes"]["studies"][0]["name"], len(table))

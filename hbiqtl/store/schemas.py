@@ -106,7 +106,19 @@ def cpg_stats(cell_types: Sequence[str]) -> pa.Schema:
     return pa.schema([*_CPG, *estimates(cell_types, "level")])
 
 
+def effects(cell_types: Sequence[str]) -> Columns:
+    """What scan/effects.py makes of a pair's evidence."""
+    return [
+        *columns(TEXT, "verdict confined_to"),
+        ("verdict_prob", SINGLE),
+        ("outside_saturated", FLAG),
+        ("p_heterogeneity", DOUBLE),
+        ("pattern", TEXT),
+        *columns(SINGLE, "pattern_prob points_bulk"),
+        *estimates(cell_types, "points points_sd beta sd lfsr"),
+    ]
+
+
 def meqtls(cell_types: Sequence[str]) -> pa.Schema:
-    effects = estimates(cell_types, "beta sd lfsr ls_beta ls_se hbi_beta")
-    attribution = [("is_lead", FLAG), ("pattern", TEXT), ("pattern_prob", SINGLE)]
-    return pa.schema([*PAIR_IDENTITY, *_TESTS, *attribution, *effects])
+    unshrunk = estimates(cell_types, "ls_beta ls_se hbi_beta")
+    return pa.schema([*PAIR_IDENTITY, *_TESTS, ("is_lead", FLAG), *effects(cell_types), *unshrunk])

@@ -40,8 +40,7 @@ def test_posterior_matches_the_twin(types, null):
         assert_allclose(found.sd[i], sd, rtol=1e-7)
         # The kernel has its own polynomials for exp and the normal tail.
         assert_allclose(found.lfsr[i], lfsr, rtol=1e-7, atol=1e-12)
-        assert found.pattern[i] == by_pattern.argmax()
-        assert_allclose(found.pattern_probability[i], by_pattern.max(), rtol=1e-8)
+        assert_allclose(found.patterns[i], by_pattern, rtol=1e-8)
 
 
 def test_weights_are_a_fixed_point_of_plain_em():

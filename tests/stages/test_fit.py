@@ -5,13 +5,18 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
 
+from hbiqtl.scan.effects import EffectModel, Evidence
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import MovedInputs
+from hbiqtl.store import schemas
+from hbiqtl.store.run import RunFolder
+from hbiqtl.store.tables import read_parquet, table_of
 from tests.cohorts import inputs, per_type, small_cohort, table
 from tests.reference import scan as reference
 from tests.support import hbiqtl, refusal
@@ -137,6 +142,19 @@ def test_discovery_follows_bh_over_cpgs(dense):
     leads = table(dense, "meqtls.parquet").query("is_lead").set_index("cpg_id")
     assert leads["variant_id"].equals(cpgs.query("significant")["variant_id"])
     assert leads["pattern"].notna().all()
+
+
+def test_a_later_stage_gets_the_same_columns_from_the_stored_model(run):
+    folder, meqtls = RunFolder(run), table(run, "meqtls.parquet")
+    model = pickle.loads(pickle.dumps(EffectModel.load(folder)))
+    parts = [read_parquet(folder.part(name, 0)) for name in ("evidence", "cpg_stats")]
+    columns, within = model.attribute(Evidence.stored(*parts, TYPES))
+    again = table_of(pa.schema(schemas.effects(TYPES)), columns).to_pandas()
+    pairs = table(run, "pairs").iloc[parts[0]["pair"]].reset_index()
+    again = meqtls[["cpg_id", "variant_id"]].merge(again.join(pairs[["cpg_id", "variant_id"]]))
+    assert len(again) > 10
+    assert_frame_equal(again, meqtls[again.columns].head(len(again)))
+    assert within.shape == (len(pairs), len(model.nodes))
 
 
 def test_results_do_not_depend_on_jobs_or_chunks(cohort, run, tmp_path):

@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 from cyvcf2 import VCF
 from numpy.testing import assert_allclose
@@ -17,10 +16,10 @@ from hbiqtl.models.scale import m_values
 from hbiqtl.models.scan.multiple_testing import bh_q_values
 from hbiqtl.priors import from_summary, summary_lookup
 from hbiqtl.priors.lookup import priors_of
+from hbiqtl.scan.effects import EffectModel
 from hbiqtl.scan.locus import load
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import MovedInputs
-from hbiqtl.stages.call.evidence import Evidence
 from hbiqtl.store.folder import Folder
 from hbiqtl.store.run import RunFolder
 from scripts.studies import paper
@@ -375,7 +374,8 @@ def test_the_folder_is_private_and_shared_donors_are_counted(cohort, tmp_path):
     arguments = options(cohort, cohort / "genotypes.vcf.gz", CD4T=cohort / "methylation.tsv")
     run = fit(cohort, tmp_path, arguments)
     assert run.scan["priors"]["donors_in_bulk"] == 120
-    assert Evidence.of(pq.read_table(run.path / "evidence"), run).overlap == 1
+    hbiqtl("call", run.path, "--jobs", 1)
+    assert EffectModel.load(run).overlap == 1
     assert sorted(path.name for path in (tmp_path / "priors").iterdir()) == ["priors", "stages"]
     assert (tmp_path / "priors/priors").stat().st_mode & 0o077 == 0
     record = json.loads((tmp_path / "priors/stages/priors.json").read_text())

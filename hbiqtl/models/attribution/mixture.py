@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,22 @@ class Mixture:
     weights: np.ndarray
     """(shapes, scales)."""
 
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Mixture":
+        patterns = list(map(tuple, stored["patterns"]))
+        shapes = _shapes(patterns, max(map(len, patterns)))
+        return cls(patterns, shapes, np.array(stored["scales"]), np.array(stored["weights"]))
+
+    def to_json(self) -> dict[str, Any]:
+        numbers = {"scales": self.scales.tolist(), "weights": self.weights.tolist()}
+        return {"patterns": self.patterns} | numbers
+
+    def covariances(self) -> np.ndarray:
+        """(components, types, types)."""
+        loadings = self.shapes.coordinate[:, :, None] == np.arange(self.shapes.precision.shape[1])
+        shapes = loadings @ np.linalg.pinv(self.shapes.precision) @ loadings.mT
+        return np.concatenate(shapes[:, None] * self.scales[:, None, None] ** 2)
+
     def pattern_weights(self) -> np.ndarray:
         return np.bincount(self.shapes.pattern, self.weights.sum(axis=1))
 
@@ -44,9 +60,8 @@ class Posterior(NamedTuple):
     sd: np.ndarray
     lfsr: np.ndarray
     """All three are (pairs, types)."""
-    pattern: np.ndarray
-    """The likeliest, as an index into the mixture's patterns."""
-    pattern_probability: np.ndarray
+    patterns: np.ndarray
+    """(pairs, patterns) probabilities."""
 
 
 def lineage_patterns(n_types: int, clades: Iterable[Sequence[int]]) -> list[tuple[int, ...]]:
@@ -89,7 +104,7 @@ def posterior(b: np.ndarray, s: np.ndarray, mixture: Mixture) -> Posterior:
         mean, square, positive, negative, zero = np.moveaxis(moments, -1, 0)
         sd = np.sqrt(np.maximum(square - mean**2, 0))
         lfsr = np.minimum(zero + np.minimum(positive, negative), 1)
-        slices.append((mean, sd, lfsr, by_pattern.argmax(axis=1), by_pattern.max(axis=1)))
+        slices.append((mean, sd, lfsr, by_pattern))
     return Posterior(*map(np.concatenate, zip(*slices, strict=True)))
 
 

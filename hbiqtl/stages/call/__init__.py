@@ -5,9 +5,6 @@ import logging
 from collections import Counter
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from hbiqtl.errors import InputError
 from hbiqtl.inputs.newick import read_newick
 from hbiqtl.models.attribution import mixture as attribution
@@ -15,19 +12,17 @@ from hbiqtl.models.lineage import Lineage, blood_lineage
 from hbiqtl.models.scan.multiple_testing import published_threshold
 from hbiqtl.result import Result, text_table
 from hbiqtl.scan.completion import require_complete
+from hbiqtl.scan.effects import MODEL_FILE, EffectModel
 from hbiqtl.scan.mapping import Work, map_stage
 from hbiqtl.settings.scan import Call, Scan
 from hbiqtl.stages.call.chunk import Rules, call_chunk, table_schemas
 from hbiqtl.stages.call.discovery import Discovery, discover, type_profiles, write_cpgs
-from hbiqtl.stages.call.evidence import Evidence
 from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.folder import Draft
 from hbiqtl.store.run import RunFolder
-from hbiqtl.store.tables import read_parquet
 
 log = logging.getLogger(__name__)
 
-MAX_LEADS = 20_000
 SHOWN_PATTERNS = 10
 
 
@@ -38,7 +33,9 @@ def run(settings: Call) -> Result:
     found = discover(folder, settings.fdr)
     lineage, source = _lineage(settings, folder, found)
     log.info("Lineage (%s): %s", source, lineage.to_newick())
-    rules = _learn_rules(folder, found, lineage)
+    model = EffectModel.learn(folder, lineage, found.q <= found.fdr)
+    published_p = float(published_threshold(folder.scan["counts"]["pairs"], len(types)))
+    rules = Rules(found.pair_level, found.bulk_level, published_p, model)
     work = Work(
         "Call",
         call_chunk,
@@ -49,6 +46,7 @@ def run(settings: Call) -> Result:
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
         write_cpgs(folder, found, draft.path("cpgs.parquet"))
+        model.save(draft.path(MODEL_FILE))
         draft.notes = {
             "cpgs_tested": int((found.q >= 0).sum()),
             "cpgs_significant": int((found.q <= found.fdr).sum()),
@@ -57,7 +55,7 @@ def run(settings: Call) -> Result:
             "published_threshold": rules.published_p,
             "lineage": lineage.to_newick(),
             "lineage_source": source,
-            "sorted_cells": rules.platform.describe() if rules.platform else None,
+            "sorted_cells": model.platform.describe() if model.platform else None,
             "rows": {
                 name: tables.join(name, schema, draft.path(f"{name}.parquet"))
                 for name, schema in work.schemas.items()
@@ -80,38 +78,6 @@ def _lineage(settings: Call, folder: RunFolder, found: Discovery) -> tuple[Linea
     if (blood := blood_lineage(types)) is not None:
         return blood, "blood"
     return Lineage.cluster(types, type_profiles(folder, found)), "clustered"
-
-
-def _learn_rules(folder: RunFolder, found: Discovery, lineage: Lineage) -> Rules:
-    types, leads = folder.cell_types, _significant_leads(folder, found)
-    clades = [[types.index(leaf) for leaf in leaves] for _, leaves in lineage.clades()]
-    patterns = attribution.lineage_patterns(len(types), clades)
-    platform = leads.platform()
-    mixture = None
-    if len(leads.b):
-        mixture = attribution.learn_mixture(*leads.likelihood(platform), patterns)
-    names = ["all" if len(p) == len(types) else "+".join(types[k] for k in p) for p in patterns]
-    return Rules(
-        found.pair_level,
-        found.bulk_level,
-        float(published_threshold(folder.scan["counts"]["pairs"], len(types))),
-        mixture,
-        names if len(leads.b) >= attribution.MIN_LEADS_FOR_PATTERNS else None,
-        platform,
-    )
-
-
-def _significant_leads(folder: RunFolder, found: Discovery) -> Evidence:
-    """An even sample along the genome, so that memory does not grow with it."""
-    step = int((found.q <= found.fdr).sum()) // MAX_LEADS + 1
-    tables, before = [], 0
-    for chunk, path in enumerate(folder.parts("evidence")):
-        significant = found.significant_in(chunk)
-        chosen = significant & ((before + np.cumsum(significant) - 1) % step == 0)
-        before += significant.sum()
-        table = read_parquet(path)
-        tables.append(table.filter(table["is_lead"].to_numpy() & chosen[table["cpg"].to_numpy()]))
-    return Evidence.of(pa.concat_tables(tables), folder)
 
 
 def _summary(settings: Call, folder: RunFolder, notes: dict[str, Any]) -> str:

@@ -11,10 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import ndtr
 
-from hbiqtl.models.attribution.mixture import CALL_LFSR, Mixture, posterior
-from hbiqtl.models.priors.likelihood import Platform
+from hbiqtl.models.attribution.mixture import CALL_LFSR
 from hbiqtl.models.scan.multiple_testing import passes_published
-from hbiqtl.stages.call.evidence import Evidence, covariances
+from hbiqtl.scan.effects import EffectModel, Evidence
 from hbiqtl.store import schemas
 from hbiqtl.store.chunks import Writers
 from hbiqtl.store.run import RunFolder
@@ -26,11 +25,7 @@ class Rules:
     pair_level: float
     bulk_level: float
     published_p: float
-    mixture: Mixture | None
-    """None when no significant lead could be estimated."""
-    pattern_names: list[str] | None
-    """None when there are too few leads to trust a pattern."""
-    platform: Platform | None
+    model: EffectModel
 
 
 def table_schemas(cell_types: list[str]) -> dict[str, pa.Schema]:
@@ -43,7 +38,8 @@ def table_schemas(cell_types: list[str]) -> dict[str, pa.Schema]:
 
 def call_chunk(shared: tuple[Path, Rules], chunk: int, writers: Writers) -> Counter[str]:
     run, rules = RunFolder(shared[0]), shared[1]
-    n_tests = read_parquet(run.part("cpg_stats", chunk), ["n_tests"])["n_tests"].to_numpy()
+    cpg_stats = read_parquet(run.part("cpg_stats", chunk))
+    n_tests = cpg_stats["n_tests"].to_numpy()
     counts: Counter[str] = Counter()
     cpgs: dict[tuple[str, str], set[str]] = {}
     for pairs, callable_pairs, evidence in _row_groups(run, chunk):
@@ -53,7 +49,7 @@ def call_chunk(shared: tuple[Path, Rules], chunk: int, writers: Writers) -> Coun
         significant = p_any * window <= rules.pair_level * (1 + 1e-12)
         bulk = callable_pairs.filter(2 * p_bulk * window <= rules.bulk_level * (1 + 1e-12))
         meqtls = _meqtls(
-            run, callable_pairs.filter(significant), evidence.filter(significant), rules
+            callable_pairs.filter(significant), evidence.filter(significant), cpg_stats, rules.model
         )
         published = _published(pairs, run.cell_types, rules.published_p)
         for name, columns in zip(writers, (meqtls, published, columns_of(bulk)), strict=True):
@@ -61,7 +57,7 @@ def call_chunk(shared: tuple[Path, Rules], chunk: int, writers: Writers) -> Coun
         for (rule, name), cpg_ids in _calls(run.cell_types, meqtls, published):
             counts[f"{rule}_pairs.{name}"] += len(cpg_ids)
             cpgs.setdefault((rule, name), set()).update(cpg_ids.unique().to_pylist())
-        patterns = meqtls["pattern"].filter(meqtls["is_lead"]).drop_null().to_pylist()
+        patterns = meqtls["pattern"].filter(meqtls["is_lead"].to_numpy()).drop_null().to_pylist()
         counts.update(f"patterns.{pattern}" for pattern in patterns)
     counts.update({f"{rule}_cpgs.{name}": len(ids) for (rule, name), ids in cpgs.items()})
     return counts
@@ -77,33 +73,16 @@ def _row_groups(run: RunFolder, chunk: int) -> Iterator[tuple[pa.Table, pa.Table
         start += len(pairs)
 
 
-def _meqtls(run: RunFolder, pairs: pa.Table, table: pa.Table, rules: Rules) -> dict[str, Any]:
-    types, evidence = run.cell_types, Evidence.of(table, run)
-    mean, sd, lfsr = np.full((3, len(table), len(types)), np.nan)
-    pattern, probability = np.zeros(len(table), int), np.full(len(table), np.nan)
-    if rules.mixture is not None:
-        found, rows = (
-            posterior(*evidence.likelihood(rules.platform), rules.mixture),
-            evidence.estimable,
-        )
-        mean[rows], sd[rows], lfsr[rows] = (
-            found.mean / evidence.sd,
-            found.sd / evidence.sd,
-            found.lfsr,
-        )
-        if rules.pattern_names is not None:
-            pattern[rows], probability[rows] = found.pattern, found.pattern_probability
-    names = pa.array(rules.pattern_names or [], pa.string())
-    standard_errors = np.sqrt(np.diagonal(covariances(table, len(types)), axis1=1, axis2=2))
+def _meqtls(
+    pairs: pa.Table, table: pa.Table, cpg_stats: pa.Table, model: EffectModel
+) -> dict[str, Any]:
+    evidence = Evidence.stored(table, cpg_stats, model.cell_types)
+    standard_errors = np.sqrt(np.diagonal(evidence.v, axis1=1, axis2=2))
     return {
         **columns_of(pairs),
         **columns_of(table),
-        "pattern": pa.chunked_array([names.take(pa.array(pattern, mask=np.isnan(probability)))]),
-        "pattern_prob": probability,
-        **by_type("beta", types, mean),
-        **by_type("sd", types, sd),
-        **by_type("lfsr", types, lfsr),
-        **by_type("ls_se", types, standard_errors),
+        **model.attribute(evidence).columns,
+        **by_type("ls_se", model.cell_types, standard_errors),
     }
 
 

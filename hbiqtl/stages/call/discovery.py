@@ -35,9 +35,6 @@ class Discovery:
     def bulk_level(self) -> float:
         return pair_level(self.q_bulk, self.fdr)
 
-    def significant_in(self, chunk: int) -> np.ndarray:
-        return self.q[self.chunk_start[chunk] : self.chunk_start[chunk + 1]] <= self.fdr
-
 
 def discover(run: RunFolder, fdr: float) -> Discovery:
     names = ["n_tests", "p_any", "neg_log10_p_bulk"]
