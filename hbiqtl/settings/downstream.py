@@ -12,6 +12,19 @@ from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls, OnRun, Reso
 
 
 @dataclass(frozen=True, kw_only=True)
+class Finemap(OnRun, MovedInputs, Sharded):
+    """Find each CpG's independent signals, with their credible sets and cell types.
+
+    Writes signals.parquet, the main result, and credible_sets.parquet into the run folder.
+
+    Example:
+        hbiqtl finemap run
+    """
+
+    max_signals: int = setting(5, minimum=1, maximum=10, help="The most signals at one CpG.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Clump(OnCalls, MovedInputs, Sharded):
     """Group each CpG's significant variants into independent signals.
 

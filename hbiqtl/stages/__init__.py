@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 from hbiqtl.settings.base import Settings
-from hbiqtl.settings.downstream import Clump, Coloc, Enrich, Export, Replicate
+from hbiqtl.settings.downstream import Clump, Coloc, Enrich, Export, Finemap, Replicate
 from hbiqtl.settings.markers import EstimateProportions, SelectModels
 from hbiqtl.settings.pipeline import Run
 from hbiqtl.settings.priors import Priors
@@ -50,6 +50,7 @@ _TABLE = [
     Stage("prepare", Prepare, "nothing"),
     Stage("fit", Fit, "scan"),
     Stage("call", Call, "results", needs=("fit",)),
+    Stage("finemap", Finemap, "results", needs=("call",), on_demand=True),
     Stage("clump", Clump, "results", needs=("call",), on_demand=True),
     Stage("coloc", Coloc, "rows", needs=("call", "clump")),
     Stage("enrich", Enrich, "rows", needs=("call",)),
