@@ -150,10 +150,11 @@ def test_a_later_stage_gets_the_same_columns_from_the_stored_model(run):
     parts = [read_parquet(folder.part(name, 0)) for name in ("evidence", "cpg_stats")]
     columns, within = model.attribute(Evidence.stored(*parts, TYPES))
     again = table_of(pa.schema(schemas.effects(TYPES)), columns).to_pandas()
-    pairs = table(run, "pairs").iloc[parts[0]["pair"]].reset_index()
-    again = meqtls[["cpg_id", "variant_id"]].merge(again.join(pairs[["cpg_id", "variant_id"]]))
+    key = ["cpg_id", "variant_id"]
+    pairs = pd.read_parquet(folder.part("pairs", 0)).iloc[parts[0]["pair"]].reset_index()
+    again = meqtls[key].merge(again.join(pairs[key]))
     assert len(again) > 10
-    assert_frame_equal(again, meqtls[again.columns].head(len(again)))
+    assert_frame_equal(again, again[key].merge(meqtls)[again.columns])
     assert within.shape == (len(pairs), len(model.nodes))
 
 
