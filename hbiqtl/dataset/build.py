@@ -31,7 +31,7 @@ from hbiqtl.store.tables import write_arrow
 
 log = logging.getLogger(__name__)
 
-OF_THE_SCAN = ("priors", "shrinkage", "keep", "tolerance", "chunk_pairs")
+OF_THE_SCAN = ("priors", "genes", "shrinkage", "keep", "tolerance", "chunk_pairs")
 """Settings that leave the dataset as it is."""
 DROPPED_SAMPLES = "dropped_samples.tsv"
 
@@ -58,7 +58,7 @@ def open_dataset(
 
     def build(folder: Path) -> None:
         inspected = inspection or inspect_inputs(
-            replace(sources.current(settings, *names), priors=None)
+            replace(sources.current(settings, *names), priors=None, genes=None)
         )
         _build(folder, sources, settings, inspected, resources)
 

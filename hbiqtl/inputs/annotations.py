@@ -1,7 +1,7 @@
 """BED files of annotations and of genes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,24 @@ class Intervals:
     group: np.ndarray
     """Each interval's place in `names`."""
     names: list[str]
+    strand: pa.Array | None = None
+    """As written, where the file has it."""
+
+    def take(self, rows: np.ndarray) -> "Intervals":
+        strand = None if self.strand is None else self.strand.take(rows)
+        arrays = self.start[rows], self.end[rows], self.group[rows]
+        return Intervals(self.chrom.take(rows), *arrays, self.names, strand)
+
+    def merged(self, gap: int = 0) -> "Intervals":
+        """With those of one name and strand joined, where at most `gap` bp lie between them."""
+        text = [column for column in (self.chrom, self.strand) if column is not None]
+        keys = np.array([self.group, *(c.dictionary_encode().indices.to_numpy() for c in text)])
+        order = np.lexsort((self.start, *keys))
+        # Each key gets a range of its own, so that one running maximum serves them all.
+        offset = np.cumsum(np.diff(keys[:, order], prepend=-1).any(axis=0)) << 33
+        reach = np.maximum.accumulate(offset + self.end[order])
+        first = np.flatnonzero(offset + self.start[order] > np.r_[0, reach[:-1]] + gap)
+        return replace(self.take(order[first]), end=np.maximum.reduceat(self.end[order], first))
 
 
 def read_annotation(name: str, path: Path) -> Intervals:
@@ -79,9 +97,7 @@ def read_gene_intervals(path: Path) -> Intervals:
     named = ~np.array([is_missing(name) for name in bed.names])[bed.group]
     if not named.any():
         raise InputError(f"{path}: --genes needs each gene's name in the fourth column.")
-    return Intervals(
-        bed.chrom.filter(named), bed.start[named], bed.end[named], bed.group[named], bed.names
-    )
+    return bed.take(np.flatnonzero(named))
 
 
 def _bed_columns(table: TableStream) -> tuple[int, ...] | None:
@@ -106,7 +122,9 @@ def _read_bed(table: TableStream, *label_names: str) -> Intervals:
     if label is None and columns == (0, 1, 2) and len(table.columns) > 3:
         # Where columns have names, the fourth may as well be a width or a strand.
         label = None if table.find("width", "length", "strand", "score") == 3 else 3
-    blocks = list(table.blocks([chrom] if label is None else [chrom, label], [start, end]))
+    strand = table.find("strand") if table.has_header or len(table.columns) < 6 else 5
+    text = [column for column in (chrom, label, strand) if column is not None]
+    blocks = list(table.blocks(text, [start, end]))
     if not blocks:
         raise InputError(f"{table.path}: holds no intervals.")
     bounds = np.concatenate([block.numbers for block in blocks])
@@ -125,4 +143,6 @@ def _read_bed(table: TableStream, *label_names: str) -> Intervals:
     if label is None:
         return Intervals(chroms, starts, ends, np.zeros(len(starts), np.int64), [""])
     labels = pa.concat_arrays([block.text[1] for block in blocks]).dictionary_encode()
-    return Intervals(chroms, starts, ends, labels.indices.to_numpy(), labels.dictionary.to_pylist())
+    strands = None if strand is None else pa.concat_arrays([block.text[2] for block in blocks])
+    group, names = labels.indices.to_numpy(), labels.dictionary.to_pylist()
+    return Intervals(chroms, starts, ends, group, names, strands)

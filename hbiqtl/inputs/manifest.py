@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples
+from hbiqtl.inputs.annotations import Intervals
 from hbiqtl.inputs.fields import MISSING_WORDS
 from hbiqtl.inputs.positions import site_columns
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
-from hbiqtl.inputs.tables import stream_table
+from hbiqtl.inputs.tables import TableStream, stream_table
 
 _COLUMNS = {
     "genes": "ucsc_refgene_name gene genes gene_name gene_symbol symbol genesuniq gene_hgnc",
@@ -19,6 +20,8 @@ _COLUMNS = {
     "island_relation": "relation_to_ucsc_cpg_island island_relation relation_to_island cgiposition",
 }
 OPEN_SEA = "OpenSea"
+MAX_PROBE_GAP = 10**6
+"""Probes of one gene that are further apart lie in different copies of it."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +60,26 @@ class Manifest:
         rows, codes = np.divmod(np.unique(pairs[codes > 0]), len(labels))
         return rows, codes - 1, labels[1:].tolist()
 
+    def gene_spans(self) -> Intervals:
+        """Each gene from its first probe to its last."""
+        row, gene, names = self.labels("genes")
+        probes = Intervals(self.chrom.take(row), self.pos[row] - 1, self.pos[row], gene, names)
+        return probes.take(np.flatnonzero(probes.end > 0)).merged(MAX_PROBE_GAP)
+
+
+def has_annotations(path: Path) -> bool:
+    return bool(_annotation_columns(stream_table(path, header=None)))
+
+
+def _annotation_columns(table: TableStream) -> dict[str, int]:
+    found = {name: table.find(*aliases.split()) for name, aliases in _COLUMNS.items()}
+    ids = site_columns(table).id
+    return {name: column for name, column in found.items() if column is not None and column != ids}
+
 
 def read_manifest(path: Path) -> Manifest:
     table = stream_table(path, header=None)
-    sites = site_columns(table)
-    found = {name: table.find(*aliases.split()) for name, aliases in _COLUMNS.items()}
-    wanted = {name: column for name, column in found.items() if column not in (None, sites.id)}
+    sites, wanted = site_columns(table), _annotation_columns(table)
     if sites.id is None or (sites.chrom is None and not wanted):
         raise InputError(
             f"{path}: needs a column of CpGs, and chr and pos, gene, gene_region or "

@@ -97,9 +97,13 @@ def stream_table(
     path: Path, *, header: bool | None = True, separator: str | None = None
 ) -> TableStream:
     """Open a table of any size, reading only its head. `header=None` uses one if present."""
-    if first_bytes(path).startswith(b"PAR1\x15"):
+    if not is_text(path):
         return TableStream(Parquet(path))
     return TableStream(sniff(path, header, separator))
+
+
+def is_text(path: Path) -> bool:
+    return not first_bytes(path).startswith(b"PAR1\x15")
 
 
 def read_table(path: Path, *, header: bool | None = True) -> Table:

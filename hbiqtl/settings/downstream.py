@@ -129,7 +129,7 @@ class Enrich(OnCalls):
     )
     gene_sets: tuple[Path, ...] = setting((), reads=True, help="A GMT file. Repeats.")
     genes: Path | None = setting(
-        None, reads=True, help="Where the genes lie: a BED with names, or an array manifest."
+        None, reads=True, help="Where the genes lie: a GTF, a BED with names, or a manifest."
     )
     positions: Path | None = setting(
         None, reads=True, help="For markers: CpG positions. Default: the manifest that was used."

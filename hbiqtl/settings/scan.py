@@ -27,6 +27,9 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
         reads=True, help="VCF, BCF, or PLINK bed or pgen. Repeat for one file a chromosome."
     )
     methylation: Path = setting(reads=True, help="CpGs by samples: beta values or M-values.")
+    genes: Path | None = setting(
+        None, reads=True, help="A GTF or a BED of genes. Default: those that --positions names."
+    )
     priors: Path | None = setting(None, reads=True, help="A folder that `hbiqtl priors` wrote.")
     region: str | None = setting(
         None, metavar="CHROM[:START-END]", help="Test only the CpGs in this region."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hbiqtl.dataset.cpgs import Cpgs, on_contigs
+from hbiqtl.dataset.genes import Annotator
 from hbiqtl.dataset.inspection import Inspection, inspect_inputs
 from hbiqtl.dataset.methylation import Survey, survey
 from hbiqtl.dataset.selection import Selection, select_cpgs
@@ -47,6 +48,7 @@ def run(settings: Check) -> Result:
         _samples(inspection),
         _genotypes(inspection, passing),
         _methylation(inspection, head),
+        _genes(inspection, head),
         _design(inspection),
         _cell_types(inspection),
         _estimates(settings, inspection, head, windows, passing),
@@ -152,10 +154,23 @@ def _methylation(inspection: Inspection, head: _Head) -> str:
         [
             f"Methylation: {extent}",
             f"  Scale: {SCALE_NAMES[scale]}",
-            f"  Least MAF: {inspection.settings.maf_bound(len(inspection.cohort.samples))}\n"
             f"  Contigs: {examples(index['chrom'].drop_null().unique().to_pylist(), 25)}",
             "  CpGs: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()),
         ]
+    )
+
+
+def _genes(inspection: Inspection, head: _Head) -> str:
+    files, cpgs = inspection.genotype_files, head.selection.planned
+    # Without an index, the genotypes may have contigs that a glance does not show.
+    contigs = {key: key for key in cpgs["contig"].unique().to_pylist()} | files.contigs
+    annotator = Annotator.of(inspection.settings, contigs, files.autosomes)
+    if annotator.genes is None:
+        return "Genes: none; --genes takes a GTF or a BED, and --positions a manifest"
+    named = len(cpgs) - annotator.annotate(cpgs)["gene"].null_count
+    return (
+        f"Genes: {len(annotator.spans['gene'].unique()):,} from {annotator.genes_path}\n"
+        f"  CpGs with a gene: {named:,} of {len(cpgs):,}"
     )
 
 

@@ -73,6 +73,8 @@ def upgrade_table(path: Path, table: pa.Table) -> pa.Table:
     if name == "meqtls":
         types = [one.removeprefix("lfsr_") for one in names if one.startswith("lfsr_")]
         added |= {column: pa.nulls(len(table), kind) for column, kind in effects(sorted(types))}
+    if name == "cpgs" and "n_variants" in names:
+        added |= dict.fromkeys(("gene", "island_relation"), pa.nulls(len(table), pa.string()))
     if name in ("replication", "replication_pairs"):
         record = upgrade_record("replicate", read_json(path.parent / "stages" / "replicate.json"))
         study = pa.repeat(record["notes"]["studies"][0]["name"], len(table))

@@ -71,6 +71,16 @@ CPGS = pa.schema(
         ("significant", FLAG),
         ("q_bulk", DOUBLE),
         ("significant_bulk", FLAG),
+        *columns(TEXT, "gene island_relation"),
+    ]
+)
+CPG_ANNOTATIONS = pa.schema(columns(TEXT, "cpg_id gene gene_strand island_relation"))
+GENES = pa.schema(
+    [
+        *columns(TEXT, "gene chrom"),
+        *columns(INTEGER, "start end"),
+        ("strand", TEXT),
+        ("from_probes", FLAG),
     ]
 )
 PUBLISHED = pa.schema(

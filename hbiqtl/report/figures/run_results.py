@@ -1,12 +1,14 @@
 """A run's calls, in one form whichever of `call`'s two tables they come from."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.models.attribution.mixture import CALL_LFSR, lineage_patterns
@@ -16,6 +18,7 @@ from hbiqtl.report.figures.reading import flagged_rows, rows_of_cpgs, rows_where
 from hbiqtl.report.figures.results import Results
 from hbiqtl.scan.calls import IDENTITY, covers_published
 from hbiqtl.scan.completion import require_complete
+from hbiqtl.store.genes import annotations_of
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import per_type
 from hbiqtl.store.tables import row_groups
@@ -109,6 +112,12 @@ class RunResults(Results):
             return pd.DataFrame(columns=_COLOC)
         rows = flagged_rows(self.run.path / "coloc.parquet", "colocalized", _COLOC)
         return rows.sort_values("ppfc", ascending=False, kind="stable", ignore_index=True)
+
+    def genes_of(self, cpg_ids: Iterable[str]) -> dict[str, str]:
+        """For those of these CpGs that have any."""
+        ids = list(cpg_ids)
+        genes = annotations_of(self.run, pa.array(ids, pa.string()))["gene"].to_pylist()
+        return {one: gene.replace(";", ", ") for one, gene in zip(ids, genes, strict=True) if gene}
 
     def clade_name(self, types: Types) -> str | None:
         """None where the types are not a node of the lineage; empty for a node without a name."""

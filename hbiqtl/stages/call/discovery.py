@@ -11,6 +11,7 @@ from hbiqtl.errors import InputError
 from hbiqtl.models.scan.multiple_testing import bh_q_values, cpg_p_values, pair_level
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store import schemas
+from hbiqtl.store.genes import annotations_of
 from hbiqtl.store.run import UNTESTED, RunFolder
 from hbiqtl.store.tables import RowWriter, columns_of, matrix_of, read_parquet
 
@@ -56,9 +57,10 @@ def discover(run: RunFolder, fdr: float) -> Discovery:
 
 def write_cpgs(run: RunFolder, found: Discovery, path: Path) -> None:
     with RowWriter(path, schemas.CPGS) as writer:
-        for table, p, q, q_bulk in _with_q_values(run, found):
+        for chunk, (table, p, q, q_bulk) in enumerate(_with_q_values(run, found)):
             writer.add(
                 columns_of(table)
+                | columns_of(annotations_of(run, table["cpg_id"], [chunk]))
                 | {"p_cpg": p, "q_value": q, "significant": q <= found.fdr}
                 | {"q_bulk": q_bulk, "significant_bulk": q_bulk <= found.fdr}
             )

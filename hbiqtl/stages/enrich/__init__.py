@@ -1,13 +1,12 @@
 """`hbiqtl enrich`: meQTLs or markers in annotations and gene sets."""
 
-from pathlib import Path
-
 import pyarrow as pa
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.annotations import Intervals, is_bed, read_annotation, read_gene_intervals
+from hbiqtl.inputs.annotations import read_annotation
 from hbiqtl.inputs.gene_sets import read_gene_sets
-from hbiqtl.inputs.manifest import Manifest, read_manifest
+from hbiqtl.inputs.genes import read_genes
+from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.result import Result, text_table
 from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.settings.downstream import Enrich
@@ -35,7 +34,7 @@ def run(settings: Enrich) -> Result:
         (path, read_annotation(name, path)) for name, path in settings.annotation.items()
     ]
     sets = {path: read_gene_sets(path) for path in settings.gene_sets}
-    genes = _read_genes(settings.genes) if settings.genes else None
+    genes = read_genes(settings.genes) if settings.genes else None
     keys = ["group", "model"] if of_markers else ["cell_type"]
 
     entries, after = _entries(folder, settings), [markers.STAGE if of_markers else "call"]
@@ -77,17 +76,6 @@ def _entries(folder: RunFolder, settings: Enrich) -> list[Entry]:
     for path in settings.gene_sets:
         files.setdefault(("gene_set", path.name), [*genes]).append(path)
     return [new_entry(*key, [*paths, *positions], known) for key, paths in files.items()]
-
-
-def _read_genes(path: Path) -> Intervals | Manifest:
-    if {".gtf", ".gff", ".gff3"} & set(path.suffixes):
-        raise InputError(f"{path}: --genes takes no GTF or GFF; give a BED with gene names.")
-    if is_bed(path):
-        return read_gene_intervals(path)
-    manifest = read_manifest(path)
-    if "genes" not in manifest.annotations:
-        raise InputError(f"{path}: --genes is a BED with names, or a manifest with a gene column.")
-    return manifest
 
 
 def _table(kind: str, keys: list[str], found: list[Columns], additions: Additions) -> pa.Table:

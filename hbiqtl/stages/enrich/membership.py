@@ -52,18 +52,10 @@ def gene_matrix(
         unit, gene, names = genes.at(universe.cpg_ids).labels("genes")
         return matrix(gene, unit, (len(names), len(universe.places))), names
     # To a variant, a manifest's gene is where its probes are.
-    row, gene, names = genes.labels("genes")
-    row, gene = row[genes.pos[row] > 0], gene[genes.pos[row] > 0]
-    if not len(row):
+    spans = genes.gene_spans()
+    if not len(spans.start):
         raise InputError(f"{path}: needs each probe's chr and pos, to find the nearest genes.")
-    places = universe.genome.places(genes.chrom.take(row), genes.pos[row])
-    order = np.lexsort((places, gene))
-    row, gene, places = row[order], gene[order], places[order]
-    # Genes in several copies are far apart; the stretch between them is not the gene.
-    starts = np.flatnonzero((np.diff(gene, prepend=-1) != 0) | (np.diff(places, prepend=0) > 10**6))
-    low, high = (extreme.reduceat(genes.pos[row], starts) for extreme in (np.minimum, np.maximum))
-    spans = Intervals(genes.chrom.take(row[starts]), low - 1, high, gene[starts], names)
-    return nearest_genes(spans, universe, path), names
+    return nearest_genes(spans, universe, path), spans.names
 
 
 def matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hbiqtl.genome.places import between
 from hbiqtl.priors.lookup import priors_of
@@ -22,7 +23,8 @@ from hbiqtl.stages.export.output import encoded, ending
 from hbiqtl.store import schemas
 from hbiqtl.store.atomic import PARTIAL_PREFIX
 from hbiqtl.store.downstream import BULK, dense
-from hbiqtl.store.tables import by_type, table_of
+from hbiqtl.store.genes import annotations_of
+from hbiqtl.store.tables import by_type, columns_of, table_of
 from hbiqtl.store.tsv import body_lines, header_line
 
 TASK_PAIRS = 200_000
@@ -39,15 +41,22 @@ class Task(NamedTuple):
     """Only the variants from one position to another; None for the whole windows."""
     repeats: pa.Array | None
     """For SMR, the IDs that several variants own."""
+    genes: pa.Table | None
+    """For SMR, the annotations of `rows`."""
     out: Path
 
 
 def write_pairs(run: OpenRun, settings: Export, rows: np.ndarray, path: Path) -> int:
     """Write the pairs of these rows of `planned`, and return their number."""
-    repeats = smr_repeats(run.variants.table["variant_id"]) if settings.format == "smr" else None
+    repeats, genes = None, None
+    if settings.format == "smr":
+        repeats = smr_repeats(run.variants.table["variant_id"])
+        genes = annotations_of(run.folder, run.dataset.planned["cpg_id"].take(rows))
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.absolute().parent) as scratch:
-        plan = enumerate(_plan(run, rows, by_variant=settings.format == "dense"))
-        tasks = [Task(run, settings, *own, repeats, Path(scratch, str(i))) for i, own in plan]
+        tasks = []
+        for i, (own, span) in enumerate(_plan(run, rows, by_variant=settings.format == "dense")):
+            own_genes = None if genes is None else genes.take(np.searchsorted(rows, own))
+            tasks.append(Task(run, settings, own, span, repeats, own_genes, Path(scratch, str(i))))
         count = sum(run.work(_write_task, tasks, settings, "Export"))
         with path.open("wb") as file:
             file.write(encoded(_header(settings, run.dataset.cell_types, repeats), settings.out))
@@ -64,6 +73,7 @@ def _header(settings: Export, cell_types: list[str], repeats: pa.Array | None) -
     if settings.format == "hbi":
         return header_line(hbi_layout(empty, cell_types).column_names)
     if settings.format == "smr":
+        empty = pa.table(columns_of(empty) | columns_of(schemas.CPG_ANNOTATIONS.empty_table()))
         return header_line(smr_layout(empty, np.empty(0), np.empty(0), repeats).column_names)
     return header_line(empty.column_names).replace(b"chrom", b'"chrom"', 1)
 
@@ -112,12 +122,14 @@ def _tables(task: Task) -> Iterator[pa.Table]:
     dataset, settings = task.run.dataset, task.settings
     (cpgs,), types = task.run.cpgs(task.rows), dataset.cell_types
     variants = dataset.genotypes.read(cpgs.contig, *task.span) if task.span else None
-    if settings.format == "smr":
+    if task.genes is not None:
         category = [*types, BULK].index(settings.cell_type or BULK)
         for batch in dense_batches(dataset, cpgs):
             cpg, variant = batch.all_pairs()
             estimates = unshrunk(batch, cpg, variant, np.full(len(cpg), category))
-            yield smr_layout(_identity(batch, cpg, variant), *estimates, task.repeats)
+            genes = task.genes.take(pc.index_in(batch.cpgs.ids, cpgs.ids).take(cpg))
+            named = pa.table(_identity(batch, cpg, variant) | columns_of(genes))
+            yield smr_layout(named, *estimates, task.repeats)
         return
     priors, locus, locus_priors = priors_of(task.run), None, None
     for batch in dense_batches(dataset, cpgs, variants):
@@ -139,7 +151,7 @@ def _tables(task: Task) -> Iterator[pa.Table]:
             yield table_of(dense(types), columns)
 
 
-def _identity(batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> pa.Table:
+def _identity(batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> dict[str, pa.Array]:
     own = batch.locus.variants
     columns = {"variant_id": own.ids, "pos": own.pos, "ref": own.ref, "alt": own.alt, "af": own.af}
     pairs = {
@@ -147,4 +159,4 @@ def _identity(batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> pa.Table:
         "chrom": pa.repeat(batch.locus.chrom, len(cpg)),
         "distance": batch.distance(cpg, variant),
     }
-    return pa.table(pairs | {name: values.take(variant) for name, values in columns.items()})
+    return pairs | {name: values.take(variant) for name, values in columns.items()}

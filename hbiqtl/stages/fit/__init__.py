@@ -20,6 +20,7 @@ from hbiqtl.scan.preparation import inspect_study, prepare
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.settings.scan import Fit
+from hbiqtl.stages.fit.annotations import annotations_entry
 from hbiqtl.stages.fit.chunk import scan_chunk, table_schemas
 from hbiqtl.stages.fit.finish import finish, result
 from hbiqtl.store import schemas
@@ -52,6 +53,7 @@ def run(settings: Fit) -> Result:
             return result(folder)
     priors = open_priors(settings, inspection.cohort.cell_types)
     dataset, chunks = prepare(inspection, sources, settings)
+    annotations = annotations_entry(dataset, sources, chunks, settings)
     needed = worker_bytes(chunks, len(dataset.samples))
     require_memory(settings, needed)
     scan = _scan_record(inspection, sources, dataset, chunks, settings)
@@ -61,7 +63,7 @@ def run(settings: Fit) -> Result:
         folder.start(scan, settings.overwrite, restart=settings.overwrite and not settings.shard)
         if not (folder.path / UNTESTED).exists():
             _write_untested(dataset, folder)
-    sources.cache.claim(folder.path, dataset.entries())
+    sources.cache.claim(folder.path, [*dataset.entries(), annotations.name])
 
     shared = OpenRun.of(folder.path, MovedInputs(cache=sources.cache.path))
     tables = table_schemas(dataset.cell_types, priors is not None)
@@ -71,7 +73,7 @@ def run(settings: Fit) -> Result:
         if waiting := shard_result(folder.scanned, settings):
             return waiting
         if folder.record("fit") is None:
-            finish(dataset, folder, settings)
+            finish(dataset, folder, annotations, settings)
         return result(folder)
 
 

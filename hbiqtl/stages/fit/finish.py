@@ -1,7 +1,9 @@
 """What the last job of a scan does: add up the counts and check the study as a whole."""
 
 import logging
+import shutil
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from hbiqtl.dataset.dataset import Dataset
@@ -15,12 +17,14 @@ from hbiqtl.store.tables import read_parquet
 log = logging.getLogger(__name__)
 
 
-def finish(dataset: Dataset, run: RunFolder, settings: Fit) -> None:
+def finish(dataset: Dataset, run: RunFolder, annotations: Path, settings: Fit) -> None:
     """Call it under the run's lock, once every chunk is done."""
     notes = {"counts": _counts(run), "checks": check_study(dataset, run)}
     run.finish(notes)
     with run.stage("fit", settings, known=run.scan["inputs"]) as draft:
         draft.notes, draft.private = notes, True
+        for path in annotations.glob("*.parquet"):
+            shutil.copyfile(path, draft.path(path.name))
 
 
 def result(run: RunFolder) -> Result:

@@ -158,7 +158,14 @@ def test_mistakes_are_named(study, run, tmp_path):
     assert "not a folder from" in refusal("enrich", tmp_path, f"--annotation=g={genes}")
 
 
-def test_a_gtf_of_genes_is_refused_by_name(study, run, tmp_path):
-    (tmp_path / "genes.gtf").write_text('chr1\tHAVANA\tgene\t1\t9\t.\t+\t.\tgene_name "A";\n')
-    options = ["--gene-sets", study.folder / "gene_sets.gmt", "--genes", tmp_path / "genes.gtf"]
-    assert "takes no GTF" in refusal("enrich", run, *options)
+def test_a_gtf_gives_the_same_gene_sets_as_a_bed(study, run, tmp_path):
+    rows = [row.split("\t") for row in (study.folder / "genes.bed").read_text().splitlines()]
+    records = (
+        f'{c}\tH\tgene\t{int(a) + 1}\t{b}\t.\t+\t.\tgene_name "{n}";\n' for c, a, b, n in rows
+    )
+    (tmp_path / "genes.gtf").write_text("".join(records))
+    sets, found = study.folder / "gene_sets.gmt", []
+    for genes in (study.folder / "genes.bed", tmp_path / "genes.gtf"):
+        hbiqtl("enrich", run, "--gene-sets", sets, "--genes", genes, "--overwrite")
+        found.append(table(run, "gene_sets"))
+    assert len(found[0]) and found[0].equals(found[1])
