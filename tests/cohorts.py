@@ -70,6 +70,18 @@ def sites(chrom, pos):
     return pd.DataFrame({"chrom": chrom, "pos": pos, "ref": "A", "alt": "G"}, index)
 
 
+def linked_genotypes(rng, count, n):
+    """(count, n) float32 calls in LD: neighbouring variants cut one slowly drifting liability."""
+    fresh = rng.choice([0, 0.02, 0.1, 1], count, p=[0.4, 0.35, 0.2, 0.05])
+    g, liability = np.empty((count, n), np.float32), rng.random((2, n))
+    frequency = rng.uniform(0.08, 0.92, 3)
+    for v in range(count):
+        liability = np.where(rng.random((2, n)) < fresh[v], rng.random((2, n)), liability)
+        frequency = rng.uniform(0.08, 0.92, 3) if fresh[v] == 1 else frequency
+        g[v] = (liability < frequency[rng.integers(3)]).sum(axis=0)
+    return g
+
+
 def small_cohort(seed=0, n=120, n_cpgs=60, n_variants=400, missing=0.02):
     """Two contigs of 4 Mb and three types. Two CpGs in three have a meQTL."""
     rng = np.random.default_rng(seed)

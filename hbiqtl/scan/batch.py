@@ -12,7 +12,7 @@ from hbiqtl.models.scan.association import find_leads
 from hbiqtl.models.scan.emiwls import Prior
 from hbiqtl.models.scan.multiple_testing import published_threshold, published_z
 from hbiqtl.models.scan.responses import STATUSES
-from hbiqtl.models.scan.screen import screen
+from hbiqtl.models.scan.screen import histogram_of, screen
 from hbiqtl.scan.locus import Batch
 from hbiqtl.scan.pairs import Options, Pairs, neg_log10
 from hbiqtl.store.schemas import KEPT_LEVEL, covariance_columns
@@ -50,16 +50,19 @@ class Scanned:
 
 def scan_batch(batch: Batch, options: Options, priors: BatchPriors | None) -> Scanned:
     locus = batch.locus
-    n_variants = np.maximum(batch.stop - batch.first, 1)
-    keep_cut = np.log(np.maximum(KEPT_LEVEL / n_variants, options.keep_p))
+    n_tests = np.maximum(locus.n_tests[batch.span], 1)
+    keep_cut = np.log(np.maximum(KEPT_LEVEL / n_tests, options.keep_p))
     cpg, variant, histogram = screen(
         locus.design, batch.responses, locus.dosages, batch.first, batch.stop, keep_cut
     )
     wanted = [priors.supported()] if priors else []
     if options.keeps_published:
         wanted.append(_passing_hbi(batch, options, priors))
-    cpg, variant, keep = _with_wanted(batch, cpg, variant, wanted)
     pairs = Pairs.test(batch, cpg, variant)
+    histogram += histogram_of(locus.design, pairs.tests)
+    cpg, variant, keep = _with_wanted(batch, cpg, variant, wanted)
+    if len(cpg) > len(pairs.tests):
+        pairs = Pairs.test(batch, cpg, variant)
 
     leads = find_leads(cpg, pairs.tests.log_p_least, batch.distance(cpg, variant))
     is_lead = np.zeros(len(cpg), bool)
@@ -69,9 +72,9 @@ def scan_batch(batch: Batch, options: Options, priors: BatchPriors | None) -> Sc
     if not keep.all():
         pairs, is_lead = pairs.take(keep), is_lead[keep]
 
-    # Past 1 / variants in the window, no level of `call` could select a pair.
+    # Past 1 / n_tests, no level of `call` could select a pair.
     cpg, variant = pairs.tests.cpg, pairs.tests.variant
-    callable_ = pairs.tests.log_p_any <= np.minimum(keep_cut, -np.log(n_variants))[cpg]
+    callable_ = pairs.tests.log_p_any <= np.minimum(keep_cut, -np.log(n_tests))[cpg]
     fit = pairs.least_squares(callable_)
     pair_priors = priors.for_pairs(cpg, variant) if priors else None
     hbi, bulk = pairs.hbi(fit, options, pair_priors.prior if pair_priors else None), pairs.bulk(fit)
@@ -153,7 +156,7 @@ def _cpg_stats(pairs: Pairs, leads: np.ndarray) -> dict[str, Any]:
         "cpg_pos": batch.cpgs.pos,
         "status": pa.array([*STATUSES, "no_variants"]).take(status),
         "n_variants": np.where(absent, 0, batch.stop - batch.first),
-        "n_tests": np.where(absent, 0, batch.stop - batch.first),
+        "n_tests": np.where(absent, 0, locus.n_tests[batch.span]),
         "variant_id": locus.variants.ids.take(spread(lead.variant)),
         "distance": spread(batch.distance(lead.cpg, lead.variant)),
         "p_any": spread(np.exp(lead.log_p_any)),

@@ -1,5 +1,6 @@
 """The one way from a run of CpGs to arrays: their variants, design and responses."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,6 +14,7 @@ from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.models.scale import to_m_scale, to_mixing_scale
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages, make_dosages
+from hbiqtl.models.scan.linkage import count_tests
 from hbiqtl.models.scan.responses import Responses, bytes_per_cpg, make_responses
 
 BATCH_CPGS = 128
@@ -37,6 +39,11 @@ class Locus:
     @property
     def chrom(self) -> str:
         return self.dataset.contigs[self.cpgs.contig]
+
+    @functools.cached_property
+    def n_tests(self) -> np.ndarray:
+        """What each CpG's window counts as, given its LD."""
+        return count_tests(self.dosages, self.first, self.stop)
 
     def batches(self, max_pairs: int) -> Iterator["Batch"]:
         """Small enough to stay in the CPU's cache; one CpG may exceed `max_pairs`."""

@@ -13,9 +13,11 @@ from hbiqtl.models.scan.bulk import bulk_effects, bulk_only
 from hbiqtl.models.scan.design import dependent_types, make_design
 from hbiqtl.models.scan.dosages import make_dosages
 from hbiqtl.models.scan.least_squares import least_squares
+from hbiqtl.models.scan.linkage import count_tests
 from hbiqtl.models.scan.responses import STATUSES, make_responses
-from hbiqtl.models.scan.screen import bin_edges, screen
+from hbiqtl.models.scan.screen import histogram_of, screen
 from hbiqtl.models.scan.tails import interpolated_log_r2_tail, log_r2_tail
+from tests.cohorts import linked_genotypes
 from tests.reference import scan as reference
 
 
@@ -160,11 +162,46 @@ def test_screen_loses_no_pair_and_counts_them_all(seed):
     assert found.sum() == len(cpg)
     assert found[wanted].all()
     assert found.sum() <= 1.1 * wanted.sum()
-    edges = bin_edges(5, c.design.residual_df)[1]
-    bins = np.searchsorted(-edges, -tests.log_p_joint, side="right") - 1
+    unskewed = c.dosages._replace(skewness=np.zeros(300))
+    others = associate(c.design, c.responses, unskewed, tests.cpg[~found], tests.variant[~found])
     # Single precision may carry a pair over a bin's edge.
-    assert np.abs(counts[0] - np.bincount(bins, minlength=len(edges))).sum() <= 2
-    assert_array_equal(counts.sum(axis=1), len(tests))
+    assert np.abs(counts - histogram_of(c.design, others)).sum(axis=1).max() <= 2
+    assert_array_equal(counts.sum(axis=1), len(others))
+
+
+def test_screen_finds_leads_that_skew_puts_first():
+    rng = np.random.default_rng(0)
+    design, y = make_design(rng.dirichlet([6, 3, 2], 80)), rng.lognormal(0, 1.5, (200, 80))
+    g = rng.binomial(2, rng.uniform(0.08, 0.92, (300, 1)), (300, 80)).astype(np.float32)
+    responses, dosages = make_responses(design, y, y), make_dosages(design, g)
+    windows = np.zeros(200, int), np.full(200, 300), np.full(200, -50.0)
+    cpg, variant, _ = screen(design, responses, dosages, *windows)
+    every = np.divmod(np.arange(60_000), 300)
+    tests = associate(design, responses, dosages, *every)
+    raw = associate(design, responses, dosages._replace(skewness=np.zeros(300)), *every)
+    for name in ("log_p_joint", "log_p_bulk"):
+        best, raw_best = (getattr(one, name).reshape(200, 300).argmin(1) for one in (tests, raw))
+        assert (best != raw_best).sum() > 20
+        assert np.isin(np.arange(200) * 300 + best, cpg * 300 + variant).all()
+
+
+@pytest.mark.parametrize("imputed", [False, True])
+def test_count_of_tests_matches_the_twin_whatever_the_alleles_and_other_windows(imputed):
+    c, rng = cohort(3), np.random.default_rng(1)
+    g = linked_genotypes(rng, 500, 120)
+    if imputed:
+        g = np.abs(g - rng.integers(0, 20, g.shape) / 64).astype(np.float32)
+    first, stop = np.array([0, 3, 3, 90, 200, 499, 500]), np.array([2, 9, 300, 400, 500, 500, 500])
+    found = count_tests(make_dosages(c.design, g), first, stop)
+    expected = [reference.n_tests(g[a:b], c.w, c.x) for a, b in zip(first[:5], stop, strict=False)]
+    # Each weight is rounded to a thousandth.
+    assert_allclose(found, [*expected, 1, 0], rtol=5e-4)
+    assert found[3] < 0.9 * 310
+    swapped = np.where(rng.random((500, 1)) < 0.5, 2 - g, g)
+    assert_array_equal(count_tests(make_dosages(c.design, swapped), first, stop), found)
+    for a, b, count in zip(first, stop, found, strict=True):
+        alone = make_dosages(c.design, g[a:b]), np.array([0]), np.array([b - a])
+        assert count_tests(*alone) == count
 
 
 def test_tied_leads_go_to_the_nearest_then_the_lower_position():

@@ -19,7 +19,8 @@ def p_values(y, g, w, x, phi=None):
     r = np.zeros(n)
     r[seen] = residual(c[seen], y[seen])
     annihilator = residual(c, np.eye(n))
-    phi = annihilator @ (np.eye(n) if phi is None else phi) @ annihilator
+    shared = np.eye(n) if phi is None else phi
+    phi = annihilator @ shared @ annihilator
     phi *= m / np.trace(phi)
     out = []
     for e, cap in ((r[:, None] * w, 4), (r[:, None], 9)):
@@ -27,9 +28,24 @@ def p_values(y, g, w, x, phi=None):
         for _ in range(4):
             e = e * np.minimum(1, np.sqrt(cap * d / (n * leverages(e) + 1e-300)))[:, None]
         e = residual(c, e)
-        r2 = g @ e @ np.linalg.solve(e.T @ phi @ e, e.T @ g) / (residual(c, g) ** 2).sum()
+        o = e @ np.linalg.solve(e.T @ phi @ e, e.T @ g)
+        r2 = g @ o / (residual(c, g) ** 2).sum()
+        o, standard = o / np.sqrt(o @ phi @ o), (g - g.mean()) / g.std(ddof=1)
+        u = o @ standard * np.mean(standard**3) * o @ (shared @ o) ** 2
+        if u > 0:
+            r2 *= 2 * ((1 + u) * np.log1p(u) - u) / u**2
         out.append(stats.beta.sf(r2, d / 2, (m - d) / 2))
     return out
+
+
+def n_tests(g, w, x, z=4.3):
+    """Hunter's bound for one window of (variants, n) dosages."""
+    calls = np.abs(np.corrcoef((g > 1.5) * 1.0 - (g < 0.5))).round(9)
+    exact, total = np.abs(np.corrcoef(residual(np.c_[w, x], g.T).T)), 1
+    for v in range(1, len(g)):
+        rho = exact[v, max(range(max(v - 128, 0), v), key=lambda u: (calls[v, u], u))]
+        total += 2 * stats.norm.cdf(z * np.sqrt((1 - rho) / (1 + rho))) - 1
+    return total
 
 
 def bulk(y, g, w, x, phi=None):

@@ -108,9 +108,8 @@ def test_the_window_includes_its_ends(cohort, tmp_path):
 def test_the_default_keeps_leads_and_all_that_can_be_called(run, dense):
     pairs = table(dense, "pairs")
     by_cpg = pairs.groupby("cpg_id")["p_any"]
-    wanted = (pairs["p_any"] <= 0.05 / by_cpg.transform("size")) | (
-        pairs["p_any"] == by_cpg.transform("min")
-    )
+    n_tests = pairs["cpg_id"].map(table(dense, "cpgs.parquet").set_index("cpg_id")["n_tests"])
+    wanted = (pairs["p_any"] <= 0.05 / n_tests) | (pairs["p_any"] == by_cpg.transform("min"))
     assert_frame_equal(table(run, "pairs"), pairs[wanted].reset_index(drop=True))
     for name in ("cpgs.parquet", "meqtls.parquet"):
         assert_frame_equal(table(run, name), table(dense, name))
@@ -129,7 +128,7 @@ def test_keep_published_gives_the_published_analysis(cohort, dense, tmp_path):
 
 def test_discovery_follows_bh_over_cpgs(dense):
     cpgs, pairs = table(dense, "cpgs.parquet").set_index("cpg_id"), table(dense, "pairs")
-    size = pairs.groupby("cpg_id")["p_any"].transform("size")
+    size = pairs["cpg_id"].map(cpgs["n_tests"])
     for column, factor, q, name in (("p_any", 1, "q_value", ""), ("p_bulk", 2, "q_bulk", "_bulk")):
         scaled = factor * pairs[column] * size
         expected = stats.false_discovery_control(

@@ -227,3 +227,13 @@ def sum_squares(values: np.ndarray) -> float:
     for t in range(len(values)):
         total += values[t] * values[t]
     return total
+
+
+@kernel
+def last_largest(values: np.ndarray) -> int:
+    """The place of the largest of float32 values that are not negative."""
+    # Such floats sort as their bits do, and a maximum of integers is one that vectorises.
+    best = 0
+    for t in range(len(values)):
+        best = max(best, np.int64(np.float32(values[t]).view(np.int32)) << 32 | t)
+    return best & 0xFFFFFFFF

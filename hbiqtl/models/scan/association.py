@@ -1,11 +1,12 @@
 """The calibrated test of chosen pairs, in double precision, and each CpG's lead."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from hbiqtl.accelerate import kernel
-from hbiqtl.models.kernels.small_matrices import aligned_zeros, dots
+from hbiqtl.models.kernels.small_matrices import aligned_zeros, dots, product, sum_squares
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages, centre
 from hbiqtl.models.scan.responses import Responses
@@ -44,10 +45,10 @@ def associate(
     design: Design, responses: Responses, dosages: Dosages, cpg: np.ndarray, variant: np.ndarray
 ) -> Tests:
     """Test the pairs (cpg[i], variant[i]), which are sorted by CpG."""
-    types, squares = design.n_types, dosages.residual_squares[variant]
-    products = _products(responses.rows, 0, dosages, cpg, variant)
-    joint = np.einsum("ij,ij->i", products[:, :types], products[:, :types]) / squares
-    bulk = products[:, types] ** 2 / squares
+    types = design.n_types
+    products = pair_products(responses.rows, 0, dosages, cpg, variant)
+    joint = corrected_r2(design, responses.rows, 0, types, products, dosages, cpg, variant)
+    bulk = corrected_r2(design, responses.rows, types, types + 1, products, dosages, cpg, variant)
     return Tests(
         cpg,
         variant,
@@ -61,7 +62,7 @@ def cross_products(
     responses: Responses, dosages: Dosages, cpg: np.ndarray, variant: np.ndarray
 ) -> np.ndarray:
     """Tests.cross alone, for pairs that need no p-value."""
-    return _products(responses.rows, responses.screen_rows.shape[1], dosages, cpg, variant)
+    return pair_products(responses.rows, responses.screen_rows.shape[1], dosages, cpg, variant)
 
 
 @kernel
@@ -84,7 +85,7 @@ def find_leads(cpg: np.ndarray, log_p: np.ndarray, distance: np.ndarray) -> np.n
 
 
 @kernel
-def _products(
+def pair_products(
     rows: np.ndarray, low: int, dosages: Dosages, cpg: np.ndarray, variant: np.ndarray
 ) -> np.ndarray:
     """Each pair's dosages times its CpG's rows from `low` on."""
@@ -100,3 +101,58 @@ def _products(
         dots(centred[:size], rows[cpg[start], low:], out[start : start + size])
         start += size
     return out
+
+
+@kernel
+def corrected_r2(
+    design: Design,
+    rows: np.ndarray,
+    low: int,
+    high: int,
+    products: np.ndarray,
+    dosages: Dosages,
+    cpg: np.ndarray,
+    variant: np.ndarray,
+) -> np.ndarray:
+    """Each pair's R2 on its CpG's rows low:high, lowered where skew makes its tail heavy.
+
+    With O those rows, c = O g is a pair's products, and the test is of the direction O'c.
+    """
+    out, direction = np.empty(len(cpg)), aligned_zeros(2, rows.shape[2])
+    weights, cubes = np.ones((1, high - low)), 0.0
+    for i in range(len(cpg)):
+        v, c = variant[i], products[i, low:high]
+        # One row has one direction for all its variants.
+        if len(c) > 1:
+            for k in range(len(c)):
+                weights[0, k] = c[k]
+        if len(c) > 1 or i == 0 or cpg[i] != cpg[i - 1]:
+            product(weights, rows[cpg[i], low:high], direction[:1])
+            cubes = _third_cumulant(design, direction[0], direction[1])
+        explained = sum_squares(c)
+        u = dosages.skewness[v] / dosages.sd[v] * cubes * (1 / explained if len(c) > 1 else c[0])
+        out[i] = explained / dosages.residual_squares[v] * _poisson_rate(u)
+    return out
+
+
+@kernel
+def _third_cumulant(design: Design, o: np.ndarray, shared: np.ndarray) -> float:
+    """Of o'x, for dosages x of skewness 1. Relatives share alleles, so twins act as one person."""
+    for t in range(len(o)):
+        shared[t] = o[t]
+    for p in range(len(design.related)):
+        one, other = np.uint64(design.related[p, 0]), np.uint64(design.related[p, 1])
+        shared[one] += design.relationship[p] * o[other]
+        shared[other] += design.relationship[p] * o[one]
+    total = 0.0
+    for t in range(len(o)):
+        total += o[t] * shared[t] * shared[t]
+    return total
+
+
+@kernel
+def _poisson_rate(u: float) -> float:
+    """A Poisson tail's exponent over the normal's, where u is z times the skewness. At most 1."""
+    if u > 1e-4:
+        return 2 * ((1 + u) * math.log1p(u) - u) / (u * u)
+    return 1 - u / 3 + u * u / 6 if u > 0 else 1.0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hbiqtl.accelerate import kernel
-from hbiqtl.models.kernels.small_matrices import aligned_zeros, dots, padded, sum_squares
+from hbiqtl.models.kernels.small_matrices import aligned_zeros, dots, padded
 from hbiqtl.models.scan.design import Design
 
 SINGLE_PRECISION_ERROR = 1e-5
@@ -17,6 +17,9 @@ class Dosages(NamedTuple):
     """(variants, n), float32, with no gaps."""
     mean: np.ndarray
     sd: np.ndarray
+    skewness: np.ndarray
+    fitted: np.ndarray
+    """(variants, rank): the centred values in the design's basis."""
     residual_squares: np.ndarray
     """The sum of squares that C leaves."""
     screen_scale: np.ndarray
@@ -31,13 +34,14 @@ class Dosages(NamedTuple):
 
 def make_dosages(design: Design, values: np.ndarray) -> Dosages:
     n = design.n_samples
-    mean, centred_squares, residual_squares = _moments(padded(design.basis), values)
+    (mean, centred_squares, cubes), fitted = _moments(padded(design.basis), values)
+    residual_squares = centred_squares - np.einsum("ij,ij->i", fitted, fitted)
     scale = 1 / np.maximum(residual_squares, 1e-20)
     margin = SINGLE_PRECISION_ERROR * np.sqrt((centred_squares + n * mean**2) * scale)
     sd = np.sqrt(centred_squares / (n - 1))
-    return Dosages(
-        values, mean, sd, residual_squares, scale.astype(np.float32), margin.astype(np.float32)
-    )
+    skewness = cubes / n / np.maximum(sd, 1e-20) ** 3
+    single = scale.astype(np.float32), margin.astype(np.float32)
+    return Dosages(values, mean, sd, skewness, fitted, residual_squares, *single)
 
 
 @kernel
@@ -47,20 +51,21 @@ def centre(values: np.ndarray, mean: float, out: np.ndarray) -> None:
 
 
 @kernel
-def _moments(basis: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _moments(basis: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means with the centred sums of squares and of cubes, and Dosages.fitted."""
     count, n = values.shape
-    mean, centred_squares, residual_squares = np.empty(count), np.empty(count), np.empty(count)
-    centred, fitted = aligned_zeros(3, n), np.empty((3, len(basis)))
+    moments, fitted = np.empty((3, count)), np.empty((count, len(basis)))
+    centred = aligned_zeros(3, n)
     for first in range(0, count, 3):
         size = min(3, count - first)
         for i in range(size):
-            total = 0.0
+            v, total, squares, cubes = first + i, 0.0, 0.0, 0.0
             for t in range(n):
-                total += values[first + i, t]
-            mean[first + i] = total / n
-            centre(values[first + i], total / n, centred[i])
-        dots(centred[:size], basis, fitted)
-        for i in range(size):
-            centred_squares[first + i] = sum_squares(centred[i])
-            residual_squares[first + i] = centred_squares[first + i] - sum_squares(fitted[i])
-    return mean, centred_squares, residual_squares
+                total += values[v, t]
+            centre(values[v], total / n, centred[i])
+            for t in range(centred.shape[1]):
+                squares += centred[i, t] * centred[i, t]
+                cubes += centred[i, t] * centred[i, t] * centred[i, t]
+            moments[0, v], moments[1, v], moments[2, v] = total / n, squares, cubes
+        dots(centred[:size], basis, fitted[first : first + size])
+    return moments, fitted

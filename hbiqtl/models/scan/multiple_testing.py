@@ -17,7 +17,7 @@ def bh_q_values(p: np.ndarray) -> np.ndarray:
 
 
 def cpg_p_values(lead_p: np.ndarray, n_tests: np.ndarray) -> np.ndarray:
-    """Bonferroni over a CpG's window."""
+    """Bonferroni over the tests that a CpG's window counts as."""
     return np.minimum(lead_p * n_tests, 1)
 
 

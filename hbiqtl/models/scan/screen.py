@@ -6,6 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from hbiqtl.accelerate import kernel
+from hbiqtl.models.kernels.small_matrices import last_largest
+from hbiqtl.models.scan.association import Tests, corrected_r2, pair_products
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages
 from hbiqtl.models.scan.responses import Responses
@@ -40,7 +42,8 @@ def screen(
     """Find each CpG's best pairs by either test, and all that may have log p_any <= its cut.
 
     CpG j is tested against variants first[j]:stop[j], both ascending in j.
-    Returns the pairs' CpGs and variants, in that order, and (2, N_BINS) counts of all R2.
+    Returns the pairs' CpGs and variants, in that order, and (2, N_BINS) counts of the other
+    pairs' R2, which are not corrected for skew.
     """
     cuts = np.empty((len(first), 2))
     for test, terms in enumerate((design.n_types, 1)):
@@ -56,10 +59,20 @@ def screen(
     for a, b in pairwise(bounds):
         block = dosages.values[first[a] : stop[b - 1]]
         scores = rows[a:b].reshape(-1, design.n_samples) @ block.T
-        n_found = _select(
-            scores, a, b, first, stop, responses.status, dosages, cuts, counts, found, n_found
-        )
+        model = design, responses.status, responses.rows, dosages
+        n_found = _select(scores, a, b, first, stop, *model, cuts, counts, found, n_found)
     return found[0, :n_found].copy(), found[1, :n_found].copy(), counts
+
+
+def histogram_of(design: Design, tests: Tests) -> np.ndarray:
+    """Counts of tested pairs, in the bins of `screen`."""
+    counts = np.empty((2, N_BINS), np.int64)
+    for test, (terms, log_p) in enumerate(
+        ((design.n_types, tests.log_p_joint), (1, tests.log_p_bulk))
+    ):
+        edges = -bin_edges(terms, design.residual_df)[1][1:]
+        counts[test] = np.bincount(np.searchsorted(edges, -log_p, side="right"), minlength=N_BINS)
+    return counts
 
 
 @kernel
@@ -87,7 +100,9 @@ def _select(
     b: int,
     first: np.ndarray,
     stop: np.ndarray,
+    design: Design,
     status: np.ndarray,
+    rows: np.ndarray,
     dosages: Dosages,
     cuts: np.ndarray,
     counts: np.ndarray,
@@ -95,8 +110,8 @@ def _select(
     n_found: int,
 ) -> int:
     """Append the candidates of CpGs a:b, whose products start at variant first[a]."""
-    per_cpg = len(scores) // (b - a)
-    joint, bulk = np.empty(scores.shape[1], np.float32), np.empty(scores.shape[1], np.float32)
+    per_cpg, cpg, best = len(scores) // (b - a), np.empty(1, np.int64), np.empty(1, np.int64)
+    r2, near = np.empty((2, scores.shape[1]), np.float32), np.empty(scores.shape[1], np.bool_)
     for j in range(a, b):
         size, offset = stop[j] - first[j], first[j] - first[a]
         if status[j] or not size:
@@ -104,39 +119,47 @@ def _select(
         own = scores[(j - a) * per_cpg : (j - a + 1) * per_cpg]
         scale = dosages.screen_scale[first[j] : stop[j]]
         margin = dosages.screen_margin[first[j] : stop[j]]
-        best_joint = _correlations(own[:-1], offset, scale, margin, joint[:size], counts[0])
-        best_bulk = _correlations(own[-1:], offset, scale, margin, bulk[:size], counts[1])
-        joint_cut, bulk_cut = min(cuts[j, 0], best_joint), min(cuts[j, 1], best_bulk)
         for v in range(size):
-            if joint[v] >= joint_cut or bulk[v] >= bulk_cut:
+            near[v] = False
+        for test in range(2):
+            low, high, values = test * (per_cpg - 1), per_cpg - 1 + test, r2[test, :size]
+            cpg[0], best[0] = (
+                j,
+                first[j] + _fill(own[low:high], offset, scale, values, counts[test]),
+            )
+            # Correcting only lowers an R2, so the lead's is at least this pair's corrected one.
+            products = pair_products(rows, 0, dosages, cpg, best)
+            least = corrected_r2(design, rows, low, high, products, dosages, cpg, best)[0]
+            cut = np.float32(min(cuts[j, test], np.sqrt(least)))
+            for v in range(size):
+                near[v] |= np.sqrt(values[v]) + margin[v] >= cut
+        for v in range(size):
+            if near[v]:
                 found[0, n_found], found[1, n_found] = j, first[j] + v
                 n_found += 1
+                counts[0, _bin(r2[0, v])] -= 1
+                counts[1, _bin(r2[1, v])] -= 1
     return n_found
 
 
 @kernel
-def _correlations(
-    scores: np.ndarray,
-    offset: int,
-    scale: np.ndarray,
-    margin: np.ndarray,
-    out: np.ndarray,
-    counts: np.ndarray,
-) -> np.floating:
-    """Count the R2, leave an upper bound on each sqrt(R2), and return a lower one on the best."""
+def _fill(
+    scores: np.ndarray, offset: int, scale: np.ndarray, out: np.ndarray, counts: np.ndarray
+) -> int:
+    """Work out the R2 and count them. Returns the place of the largest."""
     for v in range(len(out)):
         out[v] = 0
     for k in range(len(scores)):
         row = scores[k, offset : offset + len(out)]
         for v in range(len(out)):
             out[v] += row[v] * row[v] * scale[v]
-    bits = out.view(np.int32)
     for v in range(len(out)):
-        counts[np.uint64(min(max((bits[v] >> BIN_SHIFT) - FIRST_BIN, 0), N_BINS - 1))] += 1
-    # Positive floats sort as their bits do, and a maximum of integers is one that vectorises.
-    best = np.int32(0)
-    for v in range(len(out)):
-        root = np.sqrt(out[v])
-        best = max(best, np.float32(root - margin[v]).view(np.int32))
-        out[v] = root + margin[v]
-    return np.int32(best).view(np.float32)
+        counts[_bin(out[v])] += 1
+    return last_largest(out)
+
+
+@kernel
+def _bin(r2: np.float32) -> np.uint64:
+    return np.uint64(
+        min(max((np.float32(r2).view(np.int32) >> BIN_SHIFT) - FIRST_BIN, 0), N_BINS - 1)
+    )
