@@ -235,5 +235,5 @@ def last_largest(values: np.ndarray) -> int:
     # Such floats sort as their bits do, and a maximum of integers is one that vectorises.
     best = 0
     for t in range(len(values)):
-        best = max(best, np.int64(np.float32(values[t]).view(np.int32)) << 32 | t)
+        best = max(best, int(np.float32(values[t]).view(np.int32)) << 32 | t)
     return best & 0xFFFFFFFF

@@ -119,9 +119,11 @@ def _count(
     return out
 
 
-@intrinsic
-def _count_bits(_: Any, word: types.Type) -> Any:
+def _population_count(_: Any, word: types.Type) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return types.int64(types.uint64), generate
+
+
+_count_bits: Any = intrinsic(_population_count)

@@ -160,6 +160,5 @@ def _fill(
 
 @kernel
 def _bin(r2: np.float32) -> np.uint64:
-    return np.uint64(
-        min(max((np.float32(r2).view(np.int32) >> BIN_SHIFT) - FIRST_BIN, 0), N_BINS - 1)
-    )
+    bits = int(np.float32(r2).view(np.int32))
+    return np.uint64(min(max((bits >> BIN_SHIFT) - FIRST_BIN, 0), N_BINS - 1))
