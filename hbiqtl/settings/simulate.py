@@ -32,6 +32,16 @@ class Simulate(Overwriting, Resources):
         1625, minimum=10, maximum=100_000, help="Variant density, which sets the genome's length."
     )
     meqtl_share: float = setting(0.17, minimum=0, maximum=1, help="Share of CpGs with a meQTL.")
+    ld_length: int = setting(
+        20_000, minimum=1, maximum=1_000_000, help="Distance in bp over which r2 halves."
+    )
+    max_signals: int = setting(3, minimum=1, maximum=5, help="Most causal variants of a CpG.")
+    graded: float = setting(
+        0.4, minimum=0, maximum=1, help="SD of an effect's logarithm among the types it acts in."
+    )
+    proportion_error: float = setting(
+        0.02, minimum=0, maximum=0.1, help="SD of the error in each given proportion."
+    )
     missing_methylation: float = setting(
         0.0, minimum=0, maximum=0.5, help="Share of methylation values left out."
     )

@@ -91,6 +91,7 @@ def scores(cohort, run):
 def benefit(work):
     cohort = work / "cohort"
     size = ["--cpgs", 10_000, "--variants", 54_000, "--sorted-donors", DONORS]
+    size += ["--max-signals", 1, "--graded", 0.1, "--proportion-error", 0]
     measure([*HBIQTL, "simulate", "--out", cohort, *size, "--overwrite"])
     cases = {
         "None": None,

@@ -41,14 +41,38 @@ def genotypes(cohort):
     return dosages(cohort / "genotypes.vcf.gz")
 
 
-def test_variants_are_common_indexed_and_in_decaying_ld(cohort, genotypes):
+def test_variants_are_common_indexed_and_as_linked_as_real_ones(cohort, genotypes):
     assert genotypes.shape == (431, 12_000)
     assert (0.5 - (genotypes.mean() / 2 - 0.5).abs()).min() >= 0.06
     vcf = VCF(str(cohort / "genotypes.vcf.gz"))
     assert [sum(1 for _ in vcf(name)) for name in vcf.seqnames] == [4000] * 3
-    z = stats.zscore(genotypes.to_numpy())
-    near, middle, far = (((z[:, k:] * z[:, :-k]).mean(axis=0) ** 2).mean() for k in (1, 50, 500))
-    assert near > 0.25 > middle > 0.03 > 0.005 > far
+    z = stats.zscore(genotypes.to_numpy(np.float32)) / np.sqrt(431, dtype=np.float32)
+    # Europeans on chromosome 22, at the same distances of 0.6, 9, 23, 93 and 465 kb.
+    for apart, real in {1: 0.46, 15: 0.30, 38: 0.20, 150: 0.063, 750: 0.005}.items():
+        r = (z[:, apart:] * z[:, :-apart]).sum(axis=0)
+        assert (r**2).mean() == pytest.approx(real, rel=0.3)
+    untagged, tags = np.ones(12_000, bool), 0
+    for i in range(12_000):
+        if untagged[i]:
+            tags += 1
+            untagged[i : i + 257] &= (z[:, i] @ z[:, i : i + 257]) ** 2 < 0.8
+    assert 3.3 < 12_000 / tags < 5.7
+
+
+def test_the_defaults_are_hard_and_options_make_them_easy(cohort, tmp_path):
+    def difficulties(folder):
+        truth = table(folder / "truth.tsv")
+        assert not truth.duplicated(["cpg_id", "variant_id"]).any()
+        logs = np.log(truth.query("pattern == 'all'").filter(like="beta_").abs())
+        given, true = (table(folder / f"{t}proportions.tsv", index_col=0) for t in ("", "truth_"))
+        assert given.min(axis=None) >= 0
+        signals = truth.cpg_id.value_counts()
+        return signals.mean(), logs.var(axis=1).mean() ** 0.5, (given - true).to_numpy().std()
+
+    assert difficulties(cohort) == pytest.approx((11 / 7, 0.4, 0.02), rel=0.15)
+    easy = "--max-signals", 1, "--graded", 0, "--proportion-error", 0
+    hbiqtl("simulate", "--out", tmp_path, *TINY, *easy)
+    assert difficulties(tmp_path) == pytest.approx((1, 0, 0), abs=1e-7)
 
 
 @pytest.mark.parametrize("people", [431, 10_000])
@@ -63,15 +87,18 @@ def test_the_published_size_has_the_published_number_of_pairs(people):
 
 def test_truth_predicts_bulk_and_sorted_effects(cohort, genotypes):
     truth = table(cohort / "truth.tsv", index_col="cpg_id")
-    assert len(truth) == 255
+    assert truth.index.nunique() == 255
     assert {"all", "CD4T", "CD4T+CD8T"} <= set(truth.pattern)
 
     def slopes(name, people):
-        y = m_values(matrix(cohort / name).loc[truth.index, people.index].to_numpy())
-        g = (people - people.mean())[truth.variant_id].to_numpy().T
-        return (y * g).sum(axis=1) / np.maximum((g * g).sum(axis=1), 1)
+        values = m_values(matrix(cohort / name)[people.index])
+        people = people - people.mean()
+        by_cpg = truth.groupby("cpg_id").variant_id
+        return np.concatenate(
+            [np.linalg.lstsq(people[ids], values.loc[cpg])[0] for cpg, ids in by_cpg]
+        )
 
-    shares = table(cohort / "proportions.tsv", index_col=0).mean()
+    shares = table(cohort / "truth_proportions.tsv", index_col=0).mean()
     average = truth[[f"beta_{name}" for name in shares.index]].to_numpy() @ shares
     donors = dosages(cohort / "sorted_genotypes.vcf.gz")
     for expected, observed in [
@@ -90,21 +117,37 @@ def test_markers_recover_the_proportions(cohort):
     profiles = cells.groupby(sheet.cell_type).mean()
     bulk = matrix(cohort / "methylation.tsv").loc[markers.index]
     estimates = np.linalg.lstsq(profiles.T, bulk)[0].T
-    proportions = table(cohort / "proportions.tsv", index_col=0)[profiles.index]
+    proportions = table(cohort / "truth_proportions.tsv", index_col=0)[profiles.index]
     assert np.abs(estimates - proportions.to_numpy()).mean() < 0.02
     by_sex = cells.groupby([sheet.sex, sheet.cell_type]).mean()
     gap = (by_sex.loc["F"] - by_sex.loc["M"]).abs().max().groupby(markers.sex_effect).median()
     assert gap[True] > 0.15 > 0.08 > gap[False]
 
 
-def test_the_gwas_peaks_at_its_causal_variants_and_is_null_elsewhere(cohort):
+def test_the_gwas_peaks_at_its_causal_variants_and_is_null_elsewhere(cohort, genotypes):
     gwas = table(cohort / "gwas.tsv.gz", index_col="rsid")
     loci = table(cohort / "truth_gwas.tsv")
     z = gwas.beta / gwas.standard_error
     assert z[loci.gwas_variant_id].abs().min() > 4
-    assert 0.6 < z.abs().median() < 0.95
+    unit = (genotypes - genotypes.mean()) / genotypes.std(ddof=0) / np.sqrt(431)
+    unlinked = ((unit.T @ unit[loci.gwas_variant_id]) ** 2).max(axis=1) < 0.015
+    assert 0.6 < z[unlinked].abs().median() < 0.95
     assert set(loci.kind) == {"shared", "distinct"}
     assert loci.r2[loci.kind == "distinct"].max() < 0.3
+    truth = table(cohort / "truth.tsv")
+    shared = truth.assign(later=truth.duplicated("cpg_id")).merge(loci.query("kind == 'shared'"))
+    assert set(shared.later) == {False, True}
+
+
+def test_the_replication_table_has_honest_standard_errors(cohort):
+    truth = table(cohort / "truth.tsv").drop_duplicates("cpg_id", keep=False)
+    rows = table(cohort / "replication.tsv").merge(
+        truth, left_on=["probe", "snp"], right_on=["cpg_id", "variant_id"], suffixes=("", "_true")
+    )
+    z = (rows.beta_Mono - rows.beta_Mono_true) / rows.se_Mono
+    assert z.std() == pytest.approx(1, abs=0.2)
+    reported = stats.norm.isf(rows.p_Mono / 2)
+    np.testing.assert_allclose(reported, rows.beta_Mono.abs() / rows.se_Mono, atol=0.02)
 
 
 def test_causal_variants_are_enriched_in_enhancers_only(cohort):
@@ -129,7 +172,7 @@ def test_files_depend_on_the_seed_but_not_on_jobs_or_extras(tmp_path):
     hbiqtl("simulate", "--out", tmp_path / "other", *TINY, "--seed", 2)
     one, bare = contents(tmp_path / "one"), contents(tmp_path / "bare")
     assert one == contents(tmp_path / "two")
-    assert len(bare) == 7
+    assert len(bare) == 8
     assert bare.items() <= one.items()
     assert contents(tmp_path / "other")["methylation.tsv"] != one["methylation.tsv"]
 

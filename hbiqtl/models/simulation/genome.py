@@ -1,8 +1,9 @@
 """Chromosomes, and variants in blocks of linkage disequilibrium (LD).
 
 Every haplotype has a place on a circle, which stands for its place in the local genealogy, and
-a variant's minor allele is an arc. Variants of one block reuse a few arcs, which puts them in
-strong LD. Recombination moves a few haplotypes between neighbours, and all between blocks.
+a variant's minor allele is an arc. Most variants reuse the arc of one a little way back, which puts
+them in strong LD. Recombination moves a few haplotypes between neighbours, many at a hotspot, and
+all between blocks. The constants are fitted to European genotypes on chromosome 22.
 """
 
 import math
@@ -15,11 +16,12 @@ from hbiqtl.models.simulation.people import SimulatedPeople
 CIRCLE = 2**16
 MIN_MAF = 0.06
 """Clear of the scan's 0.05, even after imputation error and missing calls."""
-BLOCK_VARIANTS = 50
-ARCS_PER_BLOCK = 4
 RUN_VARIANTS = 8
 """Neighbours with no recombination between them."""
-RECOMBINED_SHARE = 0.03
+ARC_REACH, RECOMBINATION_LENGTH, BLOCK_LENGTH = 0.12, 12, 11
+"""In units of the LD length."""
+HOTSPOT_SD = 2.5
+"""Of the logarithm of the recombination rate."""
 FIRST_POSITION = 1_000_000
 LONGEST_CHROMOSOME = 250_000_000
 
@@ -71,10 +73,8 @@ class SimulatedVariants:
     pos: np.ndarray
     ref: np.ndarray
     alt: np.ndarray
-    run: np.ndarray
-    """Each variant's run of neighbours without recombination, numbered from 0."""
-    starts_block: np.ndarray
-    """Per run."""
+    recombined: np.ndarray
+    """Per run: the share of haplotypes that move before it, which is 1 where a block starts."""
     arc_start: np.ndarray
     arc_width: np.ndarray
     alt_is_major: np.ndarray
@@ -84,9 +84,19 @@ class SimulatedVariants:
         """Of the ALT allele, in the population."""
         return np.abs(self.alt_is_major - self.arc_width / CIRCLE)
 
+    @property
+    def dosage_sd(self) -> np.ndarray:
+        return np.sqrt(2 * self.frequency * (1 - self.frequency))
+
+    def block(self, variant: int) -> slice:
+        """The variants that may be in LD with this one."""
+        starts = np.append(np.flatnonzero(self.recombined == 1) * RUN_VARIANTS, len(self.pos))
+        after = np.searchsorted(starts, variant, side="right")
+        return slice(starts[after - 1], starts[after])
+
     def haplotypes(self, rng: np.random.Generator, people: SimulatedPeople) -> np.ndarray:
         """(variants, 2, people), 1 for ALT."""
-        return self._alleles(_places(rng, self.starts_block, people)[self.run])
+        return self._alleles(_places(rng, self.recombined, people)[: len(self.pos)])
 
     def _alleles(self, places: np.ndarray) -> np.ndarray:
         minor = _on_arc(places, self.arc_start, self.arc_width)
@@ -94,22 +104,22 @@ class SimulatedVariants:
 
 
 def draw_variants(
-    rng: np.random.Generator, segment: Segment, cohort: SimulatedPeople, least_carriers: int
+    rng: np.random.Generator,
+    segment: Segment,
+    cohort: SimulatedPeople,
+    least_carriers: int,
+    ld_length: int,
 ) -> tuple[SimulatedVariants, np.ndarray]:
     """Variants that are common in this very cohort, and its haplotypes at them."""
     count = len(segment.variants)
-    run = np.arange(count) // RUN_VARIANTS
-    starts_block = rng.random(run[-1] + 1) < RUN_VARIANTS / BLOCK_VARIANTS
-    starts_block[0] = True
-    arc = (np.cumsum(starts_block) - 1)[run] * ARCS_PER_BLOCK
-    arc += rng.integers(ARCS_PER_BLOCK, size=count)
-    arcs = arc.max() + 1
-    maf = (MIN_MAF + (0.5 - MIN_MAF) * rng.random(arcs) ** 1.5)[arc]
-    shift = maf * 0.05 * rng.standard_normal(count) * (rng.random(count) < 0.7)
-    arc_start = ((rng.random(arcs)[arc] + shift) % 1 * (CIRCLE - 1)).astype(np.uint16)
+    pos = distinct_positions(segment, rng.random(count))
+    recombined, arc = _draw_ld(rng, pos / ld_length)
+    maf = (MIN_MAF + (0.5 - MIN_MAF) * rng.random(count) ** 1.5)[arc]
+    shift = maf * 0.15 * rng.standard_normal(count) * (rng.random(count) < 0.37)
+    arc_start = ((rng.random(count)[arc] + shift) % 1 * (CIRCLE - 1)).astype(np.uint16)
     arc_width = (maf * CIRCLE).astype(np.uint16)
 
-    places = _places(rng, starts_block, cohort)[run]
+    places = _places(rng, recombined, cohort)[:count]
     people = len(cohort.ids)
     least_alleles = max(MIN_MAF * 2 * people, min(least_carriers, people // 2))
     rare = np.flatnonzero(maf < MIN_MAF + 3 * least_carriers / people)
@@ -124,12 +134,23 @@ def draw_variants(
     bases = np.array(list("AGCT"))
     ref = rng.integers(4, size=count)
     alt = ref ^ rng.choice([1, 2, 3], count, p=[0.68, 0.16, 0.16])  # 1 is a transition.
-    pos = distinct_positions(segment, rng.random(count))
     alt_is_major = rng.random(count) < 0.3
     variants = SimulatedVariants(
-        pos, bases[ref], bases[alt], run, starts_block, arc_start, arc_width, alt_is_major
+        pos, bases[ref], bases[alt], recombined, arc_start, arc_width, alt_is_major
     )
     return variants, variants._alleles(places)
+
+
+def _draw_ld(rng: np.random.Generator, pos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's recombined share, and for each variant the first one that has its arc."""
+    gaps = np.diff(pos[::RUN_VARIANTS], prepend=-np.inf)
+    rate = rng.lognormal(-(HOTSPOT_SD**2) / 2, HOTSPOT_SD, len(gaps))
+    recombined = -np.expm1(-rate * gaps / RECOMBINATION_LENGTH)
+    recombined[rng.exponential(BLOCK_LENGTH, len(gaps)) < gaps] = 1
+    arc = np.searchsorted(pos, pos - ARC_REACH * rng.lognormal(size=len(pos)))
+    while (arc != arc[arc]).any():
+        arc = arc[arc]
+    return recombined, arc
 
 
 def _on_arc(places: np.ndarray, start: np.ndarray, width: np.ndarray) -> np.ndarray:
@@ -138,15 +159,15 @@ def _on_arc(places: np.ndarray, start: np.ndarray, width: np.ndarray) -> np.ndar
 
 
 def _places(
-    rng: np.random.Generator, starts_block: np.ndarray, people: SimulatedPeople
+    rng: np.random.Generator, recombined: np.ndarray, people: SimulatedPeople
 ) -> np.ndarray:
-    """(runs, 2, people): where each haplotype lies on the circle."""
-    shape = (len(starts_block), 2, people.genomes)
+    """(variants of whole runs, 2, people): where each haplotype lies on the circle."""
+    shape = (len(recombined), 2, people.genomes)
     places = rng.integers(CIRCLE, size=shape, dtype=np.uint16)
-    stays = rng.integers(CIRCLE, size=shape, dtype=np.uint16) >= RECOMBINED_SHARE * CIRCLE
-    for run in np.flatnonzero(~starts_block):
+    stays = rng.random(shape, np.float32) >= recombined[:, None, None]
+    for run in range(1, len(places)):
         np.copyto(places[run], places[run - 1], where=stays[run])
-    return places.take(people.genome, axis=2)
+    return places.take(people.genome, axis=2).repeat(RUN_VARIANTS, axis=0)
 
 
 DOUBTS = np.array([0, 0.001, 0.004, 0.012, 0.03, 0.08, 0.2, 0.4])

@@ -2,7 +2,7 @@
 
 In cell type k, a person's M-value is
 
-    baseline_k + beta_k * (dosage - its mean) + covariate effects + a level of their own
+    baseline_k + sum over signals of beta_k * (dosage - its mean) + covariates + their own level
 
 A sample mixes its cell types on the beta scale, and measurement then adds noise to its M-value.
 """
@@ -35,9 +35,17 @@ class SimulatedCpgs:
     noise_sd: np.ndarray
     covariate_effects: np.ndarray
     causal: np.ndarray
-    """The index of each CpG's causal variant in the segment, or -1."""
+    """(cpgs, signals): the causal variants' indices in the segment, strongest first, then -1."""
     effects: np.ndarray
-    """(cpgs, types), M-values per ALT allele."""
+    """(cpgs, signals, types), M-values per ALT allele."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    meqtl_share: float
+    max_signals: int
+    graded: float
+    """The SD of an effect's logarithm, among the types in which it acts."""
 
 
 def draw_cpgs(
@@ -47,7 +55,7 @@ def draw_cpgs(
     enhancers: np.ndarray,
     tissue: Tissue,
     covariates: int,
-    meqtl_share: float,
+    architecture: Architecture,
 ) -> SimulatedCpgs:
     """enhancers: (intervals, 2) sorted starts and ends, in which meQTLs are commoner."""
     count = len(segment.cpgs)
@@ -57,16 +65,14 @@ def draw_cpgs(
     in_enhancer = np.searchsorted(enhancers.ravel(), pos) % 2 == 1
     # Sorting on these keys draws without replacement, in proportion to the odds.
     keys = rng.exponential(size=count) / np.where(in_enhancer, ENHANCER_ODDS, 1)
-    meqtls = int(meqtl_share * segment.cpgs.stop) - int(meqtl_share * segment.cpgs.start)
-    has_meqtl = np.isin(np.arange(count), np.argsort(keys)[:meqtls])
-    reach = np.where(rng.random(count) < 0.9, 5_000, 50_000)
-    target = pos + np.clip(rng.laplace(0, reach), -300_000, 300_000)
-    causal = np.searchsorted((variants.pos[1:] + variants.pos[:-1]) / 2, target)
-
-    shared = rng.random(count) < 0.5
-    pattern = _draw_patterns(rng, tissue, count) | shared[:, None]
-    size = rng.choice([-1, 1], count) * np.where(shared, 0.4, 1.0) * rng.lognormal(0, 0.4, count)
-    effects = size[:, None] * rng.lognormal(0, 0.1, pattern.shape) * pattern * has_meqtl[:, None]
+    share = architecture.meqtl_share
+    meqtls = np.argsort(keys)[: int(share * segment.cpgs.stop) - int(share * segment.cpgs.start)]
+    causal = np.full((count, architecture.max_signals), -1)
+    effects = np.zeros((*causal.shape, len(tissue.cell_types)))
+    causal[meqtls], effects[meqtls] = _draw_signals(
+        rng, pos[meqtls], variants, tissue, architecture
+    )
+    has_meqtl = causal[:, 0] >= 0
 
     # Arrays are bimodal, but variable CpGs, which include most meQTLs, are intermediate.
     level = rng.normal(np.where(rng.random(count) < 0.4, -3.5, 2.7), 0.8)
@@ -82,9 +88,36 @@ def draw_cpgs(
         marker,
         0.25 * rng.lognormal(0, 0.25, count),
         acts * rng.normal(0, 0.06, acts.shape),
-        np.where(has_meqtl, causal, -1),
+        causal,
         effects + 0.0,  # No negative zeros.
     )
+
+
+def _draw_signals(
+    rng: np.random.Generator,
+    pos: np.ndarray,
+    variants: SimulatedVariants,
+    tissue: Tissue,
+    architecture: Architecture,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The causal variants of the CpGs at `pos`, and their effects."""
+    shape = count, most = len(pos), architecture.max_signals
+    rank = np.arange(most)
+    reach = np.where(rng.random(shape) < 0.9, np.where(rank, 25_000, 5_000), 50_000)
+    target = pos[:, None] + np.clip(rng.laplace(0, reach), -300_000, 300_000)
+    causal = np.searchsorted((variants.pos[1:] + variants.pos[:-1]) / 2, target)
+    # Each further signal is half as common as the one before.
+    acts = rank <= rng.choice(most, (count, 1), p=0.5**rank / (0.5**rank).sum())
+    acts &= ~np.tril(causal[:, :, None] == causal[:, None, :], -1).any(axis=2)
+
+    shared = rng.random(shape) < 0.5
+    pattern = _draw_patterns(rng, tissue, count * most).reshape(*shape, len(tissue.shares))
+    size = rng.choice([-1, 1], shape) * np.where(shared, 0.4, 1.0) * rng.lognormal(0, 0.4, shape)
+    effects = (size * acts * np.where(rank, 0.7, 1))[..., None] * (pattern | shared[..., None])
+    effects *= rng.lognormal(0, architecture.graded, effects.shape)
+    strength = np.abs(effects @ tissue.shares) * variants.dosage_sd[causal]
+    order = np.arange(count)[:, None], np.argsort(-strength, axis=1)
+    return np.where(acts, causal, -1)[order], effects[order]
 
 
 def _draw_patterns(rng: np.random.Generator, tissue: Tissue, count: int) -> np.ndarray:
@@ -154,14 +187,17 @@ def measure(
         level += cpgs.covariate_effects[rows, : len(covariates)].astype(single) @ covariates
         beta = beta_values(level + cpgs.baseline[rows, :1].astype(single))
 
-        varied = np.flatnonzero((causal >= 0) | cpgs.marker[rows].any(axis=1))
-        dosage = haplotypes[causal[varied]].sum(axis=1, dtype=single)[:, samples.person]
-        dosage -= mean_dosage[causal[varied], None]
+        varied = np.flatnonzero((causal[:, 0] >= 0) | cpgs.marker[rows].any(axis=1))
         baseline, shift, effects = (
-            values[rows][varied, :, None].astype(single)
+            values[rows][varied].astype(single)
             for values in (cpgs.baseline, cpgs.female_shift, cpgs.effects)
         )
-        by_type = baseline + shift * female + effects * dosage[:, None] + level[varied, None]
+        by_type = baseline[..., None] + shift[..., None] * female + level[varied, None]
+        for variant, effect in zip(causal[varied].T, effects.swapaxes(0, 1), strict=True):
+            has = np.flatnonzero(variant >= 0)
+            dosage = haplotypes[variant[has]].sum(axis=1, dtype=single)[:, samples.person]
+            dosage -= mean_dosage[variant[has], None]
+            by_type[has] += effect[has, :, None] * dosage[:, None]
         beta[varied] = (beta_values(by_type) * weights).sum(axis=1)
 
         noise = rng.standard_normal(beta.shape, single)

@@ -87,3 +87,9 @@ class SimulatedPeople:
 def draw_proportions(rng: np.random.Generator, tissue: Tissue, count: int) -> np.ndarray:
     concentration = max(CONCENTRATION, 3 * len(tissue.shares))
     return rng.dirichlet(concentration * tissue.shares, count)
+
+
+def misjudge(rng: np.random.Generator, proportions: np.ndarray, sd: float) -> np.ndarray:
+    """As deconvolution would estimate them: with error, none negative, and summing to 1."""
+    estimates = np.maximum(rng.normal(proportions, sd), 0)
+    return estimates / estimates.sum(axis=1, keepdims=True)

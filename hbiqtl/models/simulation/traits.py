@@ -13,7 +13,8 @@ TRAIT_TYPE = 1
 """The cell type through which the trait mostly acts."""
 REPLICATION_PEOPLE = 60
 NEIGHBOURS = 80
-"""Variants either side of a causal one that may be in LD with it."""
+"""A trait's causal variant is within so many variants of a meQTL's."""
+MIN_LISTED_R2 = 0.3
 
 
 def draw_intervals(rng: np.random.Generator, segment: Segment, size: int, gap: int) -> np.ndarray:
@@ -32,16 +33,13 @@ def standardised(haplotypes: np.ndarray) -> np.ndarray:
     return dosages
 
 
-def _neighbourhood(unit: np.ndarray, variant: int) -> tuple[np.ndarray, np.ndarray]:
-    low, high = max(variant - NEIGHBOURS, 0), min(variant + NEIGHBOURS + 1, len(unit))
-    return np.arange(low, high), unit[low:high] @ unit[variant]
-
-
 @dataclass(frozen=True)
 class TraitLocus:
     cpg: int
+    meqtl: int
+    """One of the CpG's causal variants."""
     variant: int
-    """Causal for the trait; the CpG's own causal variant where the two are shared."""
+    """Causal for the trait."""
     r2: float
 
 
@@ -53,26 +51,26 @@ def draw_gwas(
     cpgs: SimulatedCpgs,
 ) -> tuple[np.ndarray, np.ndarray, list[TraitLocus]]:
     """Effects per ALT allele and standard errors, with z ~ N(LD @ causal z, LD)."""
-    slot, offset = np.divmod(variants.pos[cpgs.causal] - segment.start, LOCUS_SPACING)
+    cpg, signal = np.nonzero(cpgs.causal >= 0)
+    causal, effects = cpgs.causal[cpg, signal], cpgs.effects[cpg, signal]
+    slot, offset = np.divmod(variants.pos[causal] - segment.start, LOCUS_SPACING)
     # Keeping to the middle of each slot leaves one signal in a colocalization window.
-    eligible = (cpgs.causal >= 0) & (np.abs(offset - LOCUS_SPACING / 2) < LOCUS_SPACING / 5)
-    favoured = (cpgs.effects[:, TRAIT_TYPE] != 0) & (cpgs.effects == 0).any(axis=1)
+    eligible = np.abs(offset - LOCUS_SPACING / 2) < LOCUS_SPACING / 5
+    odds = np.where((effects[:, TRAIT_TYPE] != 0) & (effects == 0).any(axis=1), 10, 1)
     z = unit @ rng.standard_normal(unit.shape[1], np.float32)
-    block = np.cumsum(variants.starts_block)[variants.run]
     loci = []
     for number in np.unique(slot[eligible]):
         choices = np.flatnonzero(eligible & (slot == number))
-        odds = np.where(favoured[choices], 10, 1)
-        cpg = rng.choice(choices, p=odds / odds.sum())
-        near, r = _neighbourhood(unit, cpgs.causal[cpg])
-        apart = np.flatnonzero(r**2 < 0.3)
-        distinct = len(apart) and rng.random() < 0.35
-        chosen = rng.choice(apart) if distinct else cpgs.causal[cpg] - near[0]
-        loci.append(TraitLocus(int(cpg), int(near[chosen]), float(r[chosen] ** 2)))
+        row = rng.choice(choices, p=odds[choices] / odds[choices].sum())
+        meqtl = causal[row]
+        near = np.arange(max(meqtl - NEIGHBOURS, 0), min(meqtl + NEIGHBOURS + 1, len(unit)))
+        apart = near[((unit[near] @ unit[causal[cpg == cpg[row]]].T) ** 2 < 0.3).all(axis=1)]
+        chosen = rng.choice(apart) if len(apart) and rng.random() < 0.35 else meqtl
+        loci.append(TraitLocus(cpg[row], meqtl, chosen, (unit[chosen] @ unit[meqtl]) ** 2))
         # Beyond its block a variant has only chance LD, which a large GWAS would not share.
-        linked = block == block[near[chosen]]
-        z[linked] += rng.choice([-1, 1]) * rng.uniform(7, 11) * (unit[linked] @ unit[near[chosen]])
-    se = 1 / np.sqrt(2 * variants.frequency * (1 - variants.frequency) * GWAS_PEOPLE)
+        linked = variants.block(chosen)
+        z[linked] += rng.choice([-1, 1]) * rng.uniform(7, 11) * (unit[linked] @ unit[chosen])
+    se = 1 / (variants.dosage_sd * np.sqrt(GWAS_PEOPLE))
     return se * z, se, loci
 
 
@@ -83,16 +81,17 @@ def draw_replication(
 
     A third of the variants are absent, so that proxies have work to do.
     """
-    listed = rng.random(len(unit)) < 2 / 3
-    cpg, variant, r = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)]
-    for index in np.flatnonzero(cpgs.causal >= 0):
-        near, correlation = _neighbourhood(unit, cpgs.causal[index])
-        keep = listed[near] & (correlation**2 > 0.1)
-        cpg.append(np.full(keep.sum(), index))
-        variant.append(near[keep])
-        r.append(correlation[keep])
-    cpg_of, variant_of = np.concatenate(cpg), np.concatenate(variant)
-    dosage_sd = np.sqrt(2 * variants.frequency * (1 - variants.frequency))
-    slope = np.concatenate(r) * dosage_sd[cpgs.causal[cpg_of]] / dosage_sd[variant_of]
-    se = 2.5 * cpgs.noise_sd[cpg_of] / dosage_sd[variant_of] / np.sqrt(REPLICATION_PEOPLE)
-    return cpg_of, variant_of, rng.normal(cpgs.effects[cpg_of] * slope[:, None], se[:, None]), se
+    listed, dosage_sd = rng.random(len(unit)) < 2 / 3, variants.dosage_sd
+    pairs = [(np.empty(0, int), np.empty(0, int), np.empty((0, cpgs.effects.shape[2])))]
+    for index in np.flatnonzero(cpgs.causal[:, 0] >= 0):
+        causal = cpgs.causal[index][cpgs.causal[index] >= 0]
+        r = np.zeros((len(causal), len(unit)), np.float32)
+        for row, one in zip(r, causal, strict=True):
+            linked = variants.block(one)
+            row[linked] = unit[linked] @ unit[one]
+        near = np.flatnonzero(listed & (r**2 > MIN_LISTED_R2).any(axis=0))
+        slopes = r[:, near].T * dosage_sd[causal] / dosage_sd[near, None]
+        pairs.append((np.full(len(near), index), near, slopes @ cpgs.effects[index, : len(causal)]))
+    cpg, variant, effects = map(np.concatenate, zip(*pairs, strict=True))
+    se = 2.5 * cpgs.noise_sd[cpg] / dosage_sd[variant] / np.sqrt(REPLICATION_PEOPLE)
+    return cpg, variant, rng.normal(effects, se[:, None]), se

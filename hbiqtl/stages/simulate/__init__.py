@@ -39,7 +39,8 @@ def run(settings: Simulate) -> Result:
         with folder.stage("simulate", settings) as draft:
             _write(settings, draft.scratch)
     with (settings.out / "truth.tsv").open("rb") as truth:
-        meqtls = sum(1 for _ in truth) - 1
+        cpgs = itertools.groupby(row.partition(b"\t")[0] for row in truth)
+        meqtls = sum(1 for _ in cpgs) - 1
     rows = [
         ("People", settings.samples),
         ("Cell types", settings.cell_types),

@@ -7,7 +7,7 @@ import numpy as np
 
 from hbiqtl.models.simulation import stream
 from hbiqtl.models.simulation.methylation import Samples
-from hbiqtl.models.simulation.people import SimulatedPeople, Tissue, draw_proportions
+from hbiqtl.models.simulation.people import SimulatedPeople, Tissue, draw_proportions, misjudge
 from hbiqtl.settings.simulate import Simulate
 from hbiqtl.stages.simulate.text import line, lines
 
@@ -60,11 +60,12 @@ def cast_of(settings: Simulate) -> Cast:
 def sample_files(settings: Simulate) -> dict[str, bytes]:
     cast = cast_of(settings)
     types, cohort = cast.tissue.cell_types, cast.cohort
-    files = {
-        "lineage.nwk": line(cast.tissue.lineage.to_newick().strip()),
-        "proportions.tsv": line("sample", *types)
-        + lines("%s" + "\t%.8f" * len(types) + "\n", cohort.ids, *cast.bulk.proportions.T),
-    }
+    files = {"lineage.nwk": line(cast.tissue.lineage.to_newick().strip())}
+    true = cast.bulk.proportions
+    given = misjudge(stream(settings.seed, "proportions"), true, settings.proportion_error)
+    for name, shares in (("proportions.tsv", given), ("truth_proportions.tsv", true)):
+        rows = lines("%s" + "\t%.8f" * len(types) + "\n", cohort.ids, *shares.T)
+        files[name] = line("sample", *types) + rows
     if settings.covariates:
         age, *others = cohort.covariates.T
         columns = {"age": np.round(55 + 9 * age, 2), "sex": _sexes(cohort)}

@@ -64,24 +64,24 @@ def _gwas(drawn: Drawn, unit: np.ndarray) -> Iterator[Part]:
     yield Part("gwas.tsv.gz", header, [body])
     rows = []
     for locus in loci:
-        causal = drawn.cpgs.causal[locus.cpg]
-        kind = "shared" if locus.variant == causal else "distinct"
-        rows.append(
-            text.line(cpg_ids[locus.cpg], ids[causal], ids[locus.variant], kind, f"{locus.r2:.3f}")
-        )
+        kind = "shared" if locus.variant == locus.meqtl else "distinct"
+        pair = ids[[locus.meqtl, locus.variant]]
+        rows.append(text.line(cpg_ids[locus.cpg], *pair, kind, f"{locus.r2:.3f}"))
     header = text.line("cpg_id", "variant_id", "gwas_variant_id", "kind", "r2")
     yield Part("truth_gwas.tsv", header, rows)
 
 
 def _replication(drawn: Drawn, unit: np.ndarray) -> Part:
-    variants, names = drawn.variants, drawn.cast.tissue.cell_types
+    variants, names = drawn.variants, drawn.cast.tissue.cell_types[1:4]
     cpg, variant, beta, se = traits.draw_replication(
         drawn.rng("replication"), variants, unit, drawn.cpgs
     )
     header, statistics = ["probe", "snp", "chr", "pos", "REF", "ALT"], []
-    for k, name in list(enumerate(names))[1:4]:
+    for k, name in enumerate(names, 1):
         header += [f"p_{name}", f"beta_{name}"]
         statistics += [_p_values(beta[:, k], se), beta[:, k]]
+    header += [f"se_{name}" for name in names]
+    statistics += [se] * len(names)
     body = text.lines(
         f"%s\t%s\t{drawn.segment.chrom}\t%d\t%s\t%s" + "\t%.4g" * len(statistics) + "\n",
         text.cpg_ids(drawn.segment)[cpg],

@@ -7,7 +7,13 @@ import numpy as np
 
 from hbiqtl.models.simulation import stream
 from hbiqtl.models.simulation.genome import Segment, SimulatedVariants, draw_variants
-from hbiqtl.models.simulation.methylation import Samples, SimulatedCpgs, draw_cpgs, measure
+from hbiqtl.models.simulation.methylation import (
+    Architecture,
+    Samples,
+    SimulatedCpgs,
+    draw_cpgs,
+    measure,
+)
 from hbiqtl.models.simulation.people import SimulatedPeople
 from hbiqtl.models.simulation.traits import draw_intervals
 from hbiqtl.settings.simulate import Simulate
@@ -42,12 +48,13 @@ class Drawn:
         cast = cast_of(settings)
         rng = stream(settings.seed, "genome", segment.number)
         carriers = max(20, 2 * settings.cell_types) + 2
-        variants, haplotypes = draw_variants(rng, segment, cast.cohort, carriers)
+        variants, haplotypes = draw_variants(
+            rng, segment, cast.cohort, carriers, settings.ld_length
+        )
         enhancers = draw_intervals(rng, segment, ENHANCER_SIZE, ENHANCER_GAP)
         covariates = cast.cohort.covariates.shape[1]
-        cpgs = draw_cpgs(
-            rng, segment, variants, enhancers, cast.tissue, covariates, settings.meqtl_share
-        )
+        architecture = Architecture(settings.meqtl_share, settings.max_signals, settings.graded)
+        cpgs = draw_cpgs(rng, segment, variants, enhancers, cast.tissue, covariates, architecture)
         return cls(settings, cast, segment, variants, haplotypes, enhancers, cpgs)
 
     def rng(self, purpose: str) -> np.random.Generator:
@@ -101,10 +108,10 @@ def cohort_parts(drawn: Drawn, segments: Sequence[Segment]) -> Iterator[Part]:
 
 def _truth(drawn: Drawn) -> Part:
     tissue, cpgs = drawn.cast.tissue, drawn.cpgs
-    rows = np.flatnonzero(cpgs.causal >= 0)
+    rows = np.nonzero(cpgs.causal >= 0)
     body = text.lines(
         "%s\t%s\t%s" + "\t%.5g" * len(tissue.cell_types) + "\n",
-        text.cpg_ids(drawn.segment)[rows],
+        text.cpg_ids(drawn.segment)[rows[0]],
         text.variant_ids(drawn.segment)[cpgs.causal[rows]],
         [tissue.pattern_name(mask) for mask in cpgs.effects[rows] != 0],
         *cpgs.effects[rows].T,
