@@ -20,7 +20,7 @@ def test_the_walk_through_runs(tmp_path, monkeypatch, capsys):
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(block, {})
-            assert "CD4T\n" in capsys.readouterr().out
+            assert "CD4T+CD8T\n" in capsys.readouterr().out
             continue
         for line in block.replace("\\\n", "").splitlines():
             hbiqtl(*shlex.split(line)[1:])

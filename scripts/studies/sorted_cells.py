@@ -19,6 +19,7 @@ from hbiqtl.models.scale import m_values
 from hbiqtl.store.folder import Folder
 from scripts.benchmarks.timing import HBIQTL, measure
 
+ONE_SIGNAL = ("--max-signals", 1, "--graded", 0.1, "--proportion-error", 0)
 MEASURED = ["CD4T", "CD8T", "Mono"]
 DONORS = 35
 
@@ -91,8 +92,7 @@ def scores(cohort, run):
 def benefit(work):
     cohort = work / "cohort"
     size = ["--cpgs", 10_000, "--variants", 54_000, "--sorted-donors", DONORS]
-    size += ["--max-signals", 1, "--graded", 0.1, "--proportion-error", 0]
-    measure([*HBIQTL, "simulate", "--out", cohort, *size, "--overwrite"])
+    measure([*HBIQTL, "simulate", "--out", cohort, *size, *ONE_SIGNAL, "--overwrite"])
     cases = {
         "None": None,
         "Bonferroni": sorted_options(cohort, cohort),

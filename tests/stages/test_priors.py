@@ -384,7 +384,7 @@ def test_the_folder_is_private_and_shared_donors_are_counted(cohort, tmp_path):
 
 def test_sorted_cells_sharpen_the_calls_and_useless_ones_do_no_harm(tmp_path):
     size = ("--cpgs", 600, "--variants", 6000, "--meqtl-share", 0.5, "--sorted-donors", 35)
-    cohort = simulated(tmp_path / "cohort", *size)
+    cohort = simulated(tmp_path / "cohort", *size, *study.ONE_SIGNAL)
 
     def scores(name, folder):
         run = fit(cohort, tmp_path / name, [*study.sorted_options(cohort, folder), *NARROW])

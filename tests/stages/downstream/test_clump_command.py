@@ -13,7 +13,7 @@ def test_clumps_match_the_plain_twin(study, run, calls, r2, distance):
         pd.read_parquet(run / f"{name}.parquet") for name in ("clumps", "clump_members")
     )
     assert clumps.clump_id.tolist() == list(range(len(clumps)))
-    assert f" {(clumps.cell_type == 'bulk').sum()}" in printed.splitlines()[-1]
+    assert f" {(clumps.cell_type == 'bulk').sum():,}" in printed.splitlines()[-1]
     found = members.assign(index=clumps.variant_id[members.clump_id].to_numpy())
     found = found.set_index(["cpg_id", "cell_type", "variant_id"])["index"].to_dict()
     expected = {}

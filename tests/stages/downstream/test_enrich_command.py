@@ -70,6 +70,11 @@ def test_gene_sets_through_nearest_genes(study, run, calls, tmp_path):
     hbiqtl("enrich", run, "--genes", tmp_path / "genes.bed", "--gene-sets", tmp_path / "sets.gmt")
     gap = gaps(study.variants, bed)
     nearest = (gap == gap.min(axis=1, keepdims=True)) & np.isfinite(gap)
+    # A variant outside all genes gets one: of ties, the last name before it, else the first after.
+    for row in np.flatnonzero((nearest.sum(axis=1) > 1) & (gap.min(axis=1) > 0)):
+        before = nearest[row] & (bed.end < study.variants.pos[row])
+        name = bed.name[before].max() if before.any() else bed.name[nearest[row]].min()
+        nearest[row] &= (bed.name == name).to_numpy()
     universe = set(bed.name[nearest.any(axis=0)])
     found = table(run, "gene_sets")
     assert set(found.gene_set) == {"first", "every third"}
