@@ -53,7 +53,13 @@ def scan_batch(batch: Batch, options: Options, priors: BatchPriors | None) -> Sc
     n_tests = np.maximum(locus.n_tests[batch.span], 1)
     keep_cut = np.log(np.maximum(KEPT_LEVEL / n_tests, options.keep_p))
     cpg, variant, histogram = screen(
-        locus.design, batch.responses, locus.dosages, batch.first, batch.stop, keep_cut
+        locus.design,
+        batch.responses,
+        locus.dosages,
+        locus.rounded,
+        batch.first,
+        batch.stop,
+        keep_cut,
     )
     wanted = [priors.supported()] if priors else []
     if options.keeps_published:

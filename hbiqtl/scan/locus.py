@@ -11,6 +11,7 @@ from hbiqtl.dataset.cpgs import Cpgs
 from hbiqtl.dataset.dataset import Dataset
 from hbiqtl.genome.places import ranges, window_bounds
 from hbiqtl.inputs.genotypes import Variants
+from hbiqtl.models.kernels.products import Rounded, rounded_columns
 from hbiqtl.models.scale import to_m_scale, to_mixing_scale
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages, make_dosages
@@ -44,6 +45,11 @@ class Locus:
     def n_tests(self) -> np.ndarray:
         """What each CpG's window counts as, given its LD."""
         return count_tests(self.dosages, self.first, self.stop)
+
+    @functools.cached_property
+    def rounded(self) -> Rounded:
+        """The dosages, for the screen."""
+        return rounded_columns(self.dosages.values, self.dosages.mean)
 
     def batches(self, max_pairs: int) -> Iterator["Batch"]:
         """Small enough to stay in the CPU's cache; one CpG may exceed `max_pairs`."""

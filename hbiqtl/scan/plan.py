@@ -52,8 +52,8 @@ def plan_chunks(
 
 
 def worker_bytes(chunks: Sequence[Chunk], n_samples: int) -> int:
-    """What a worker needs at most. Dosages may exist twice over, if some are not tested."""
-    return int(WORKER_BASE_BYTES + 2 * 4 * n_samples * max(chunk.variants for chunk in chunks))
+    """What a worker needs at most. Dosages may be there twice, and once more in 16 bits."""
+    return int(WORKER_BASE_BYTES + 10 * n_samples * max(chunk.variants for chunk in chunks))
 
 
 def assign_shards(costs: Sequence[float], n_shards: int) -> list[int]:

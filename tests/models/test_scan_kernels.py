@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+from hbiqtl.models.kernels.products import rounded_columns
 from hbiqtl.models.scan import emiwls
 from hbiqtl.models.scan.association import associate, find_leads
 from hbiqtl.models.scan.bulk import bulk_effects, bulk_only
@@ -15,7 +16,7 @@ from hbiqtl.models.scan.dosages import make_dosages
 from hbiqtl.models.scan.least_squares import least_squares
 from hbiqtl.models.scan.linkage import count_tests
 from hbiqtl.models.scan.responses import STATUSES, make_responses
-from hbiqtl.models.scan.screen import histogram_of, screen
+from hbiqtl.models.scan.screen import bin_edges, histogram_of, screen
 from hbiqtl.models.scan.tails import interpolated_log_r2_tail, log_r2_tail
 from tests.cohorts import linked_genotypes
 from tests.reference import scan as reference
@@ -147,13 +148,18 @@ def test_hbi_flags_pairs_that_hit_the_iteration_limit():
     assert np.isfinite(found.beta).all()
 
 
+def screened(design, responses, dosages, *windows):
+    rounded = rounded_columns(dosages.values, dosages.mean)
+    return screen(design, responses, dosages, rounded, *windows)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_screen_loses_no_pair_and_counts_them_all(seed):
     c, rng = cohort(5, seed, cpgs=40, variants=300), np.random.default_rng(seed)
     centres = np.sort(rng.integers(-20, 320, 40))
     first, stop = np.clip(centres - 15, 0, 300), np.clip(centres + 15, 0, 300)
     cut = np.log(rng.choice([1e-5, 0.05, 0.5, 1], 40))
-    cpg, variant, counts = screen(c.design, c.responses, c.dosages, first, stop, cut)
+    cpg, variant, counts = screened(c.design, c.responses, c.dosages, first, stop, cut)
     tests = fitted(c)[0].take((c.variant >= first[c.cpg]) & (c.variant < stop[c.cpg]))
     wanted = tests.log_p_any <= cut[tests.cpg]
     for log_p in (tests.log_p_joint, tests.log_p_bulk):
@@ -164,8 +170,15 @@ def test_screen_loses_no_pair_and_counts_them_all(seed):
     assert found.sum() <= 1.1 * wanted.sum()
     unskewed = c.dosages._replace(skewness=np.zeros(300))
     others = associate(c.design, c.responses, unskewed, tests.cpg[~found], tests.variant[~found])
-    # Single precision may carry a pair over a bin's edge.
-    assert np.abs(counts - histogram_of(c.design, others)).sum(axis=1).max() <= 2
+    # Only a pair within the rounding's margin of a bin's edge may be on its other side.
+    for test, (terms, log_p) in enumerate([(5, others.log_p_joint), (1, others.log_p_bulk)]):
+        df = c.design.residual_df
+        roots = np.sqrt(stats.beta.isf(np.exp(log_p), terms / 2, (df - terms) / 2))
+        edges = np.sqrt(bin_edges(terms, df)[0][1:])
+        least, most = (np.searchsorted(np.sort(roots), edges + side) for side in (-1e-4, 1e-4))
+        below = np.cumsum(counts[test])[:-1]
+        assert ((least <= below) & (below <= most)).all()
+    assert_array_equal(histogram_of(c.design, others).sum(axis=1), len(others))
     assert_array_equal(counts.sum(axis=1), len(others))
 
 
@@ -175,7 +188,7 @@ def test_screen_finds_leads_that_skew_puts_first():
     g = rng.binomial(2, rng.uniform(0.08, 0.92, (300, 1)), (300, 80)).astype(np.float32)
     responses, dosages = make_responses(design, y, y), make_dosages(design, g)
     windows = np.zeros(200, int), np.full(200, 300), np.full(200, -50.0)
-    cpg, variant, _ = screen(design, responses, dosages, *windows)
+    cpg, variant, _ = screened(design, responses, dosages, *windows)
     every = np.divmod(np.arange(60_000), 300)
     tests = associate(design, responses, dosages, *every)
     raw = associate(design, responses, dosages._replace(skewness=np.zeros(300)), *every)

@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hbiqtl.accelerate import kernel
+from hbiqtl.models.kernels.products import ROUNDING_ERROR
 from hbiqtl.models.kernels.small_matrices import aligned_zeros, dots, padded
 from hbiqtl.models.scan.design import Design
-
-SINGLE_PRECISION_ERROR = 1e-5
-"""A generous bound on a float32 dot product's error, relative to the vectors' lengths."""
 
 
 class Dosages(NamedTuple):
@@ -25,7 +23,7 @@ class Dosages(NamedTuple):
     screen_scale: np.ndarray
     """float32: 1 / residual_squares."""
     screen_margin: np.ndarray
-    """float32: how far single precision may be off, on the scale of sqrt(R2)."""
+    """float32: how far the screen may be off, on the scale of sqrt(R2)."""
 
     def explained(self) -> np.ndarray:
         """Variants that the covariates determine, which cannot be tested."""
@@ -37,7 +35,7 @@ def make_dosages(design: Design, values: np.ndarray) -> Dosages:
     (mean, centred_squares, cubes), fitted = _moments(padded(design.basis), values)
     residual_squares = centred_squares - np.einsum("ij,ij->i", fitted, fitted)
     scale = 1 / np.maximum(residual_squares, 1e-20)
-    margin = SINGLE_PRECISION_ERROR * np.sqrt((centred_squares + n * mean**2) * scale)
+    margin = ROUNDING_ERROR * np.sqrt(centred_squares * scale)
     sd = np.sqrt(centred_squares / (n - 1))
     skewness = cubes / n / np.maximum(sd, 1e-20) ** 3
     single = scale.astype(np.float32), margin.astype(np.float32)

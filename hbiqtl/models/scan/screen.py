@@ -1,4 +1,4 @@
-"""Every pair's R2 in single precision, as matrix products, to find the few worth a closer look."""
+"""Every pair's R2 roughly, from products of integers, to find the few worth a closer look."""
 
 import functools
 from itertools import pairwise
@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from hbiqtl.accelerate import kernel
+from hbiqtl.models.kernels.products import Rounded, products, rounded_rows
 from hbiqtl.models.kernels.small_matrices import last_largest
 from hbiqtl.models.scan.association import Tests, corrected_r2, pair_products
 from hbiqtl.models.scan.design import Design
@@ -18,8 +19,8 @@ BIN_SHIFT = 17
 FIRST_BIN = int(np.float32(2.0**-24).view(np.int32)) >> BIN_SHIFT
 N_BINS = 24 * 64
 
-PACKING_ROWS = 32
-"""What BLAS spends on taking in a variant, in rows of the product."""
+LOADING_ROWS = 32
+"""What a product spends on taking in a variant, in its rows."""
 
 
 @functools.cache
@@ -35,13 +36,14 @@ def screen(
     design: Design,
     responses: Responses,
     dosages: Dosages,
+    rounded: Rounded,
     first: np.ndarray,
     stop: np.ndarray,
     log_p_cut: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Find each CpG's best pairs by either test, and all that may have log p_any <= its cut.
 
-    CpG j is tested against variants first[j]:stop[j], both ascending in j.
+    CpG j is tested against variants first[j]:stop[j], both ascending in j. rounded: the dosages.
     Returns the pairs' CpGs and variants, in that order, and (2, N_BINS) counts of the other
     pairs' R2, which are not corrected for skew.
     """
@@ -51,16 +53,20 @@ def screen(
         # p_any is twice the smaller p, and is capped at 1.
         needed = np.where(log_p_cut < 0, log_p_cut - np.log(2), 0)
         cuts[:, test] = np.sqrt(r2[np.maximum(np.searchsorted(-log_p, -needed) - 1, 0)])
-    rows = responses.screen_rows
+    per_cpg, rows = (
+        design.n_types + 1,
+        rounded_rows(responses.screen_rows.reshape(-1, design.n_samples)),
+    )
     counts = np.zeros((2, N_BINS), np.int64)
     found = np.empty((2, int((stop - first).sum())), np.int64)
     n_found = 0
-    bounds = blocks(first, stop, rows.shape[1]).tolist()
+    bounds = blocks(first, stop, per_cpg).tolist()
     for a, b in pairwise(bounds):
-        block = dosages.values[first[a] : stop[b - 1]]
-        scores = rows[a:b].reshape(-1, design.n_samples) @ block.T
+        scores, start = products(rows, a * per_cpg, b * per_cpg, rounded, first[a], stop[b - 1])
         model = design, responses.status, responses.rows, dosages
-        n_found = _select(scores, a, b, first, stop, *model, cuts, counts, found, n_found)
+        n_found = _select(
+            scores, first[a] - start, a, b, first, stop, *model, cuts, counts, found, n_found
+        )
     return found[0, :n_found].copy(), found[1, :n_found].copy(), counts
 
 
@@ -82,11 +88,11 @@ def blocks(first: np.ndarray, stop: np.ndarray, rows_per_cpg: int) -> np.ndarray
     count, start, wanted, cost_per_pair = 0, 0, 0, np.inf
     for j in range(len(first)):
         own = stop[j] - first[j]
-        cost = ((j - start + 1) * rows_per_cpg + PACKING_ROWS) * (stop[j] - first[start])
+        cost = ((j - start + 1) * rows_per_cpg + LOADING_ROWS) * (stop[j] - first[start])
         if j > start and cost > cost_per_pair * (wanted + own) * 1.02:
             count += 1
             bounds[count], start, wanted, cost_per_pair = j, j, 0, np.inf
-            cost = (rows_per_cpg + PACKING_ROWS) * own
+            cost = (rows_per_cpg + LOADING_ROWS) * own
         wanted += own
         cost_per_pair = min(cost_per_pair, cost / max(wanted, 1))
     bounds[count + 1] = len(first)
@@ -96,6 +102,7 @@ def blocks(first: np.ndarray, stop: np.ndarray, rows_per_cpg: int) -> np.ndarray
 @kernel
 def _select(
     scores: np.ndarray,
+    origin: int,
     a: int,
     b: int,
     first: np.ndarray,
@@ -109,11 +116,11 @@ def _select(
     found: np.ndarray,
     n_found: int,
 ) -> int:
-    """Append the candidates of CpGs a:b, whose products start at variant first[a]."""
+    """Append the candidates of CpGs a:b, whose products start at variant `origin`."""
     per_cpg, cpg, best = len(scores) // (b - a), np.empty(1, np.int64), np.empty(1, np.int64)
     r2, near = np.empty((2, scores.shape[1]), np.float32), np.empty(scores.shape[1], np.bool_)
     for j in range(a, b):
-        size, offset = stop[j] - first[j], first[j] - first[a]
+        size, offset = stop[j] - first[j], first[j] - origin
         if status[j] or not size:
             continue
         own = scores[(j - a) * per_cpg : (j - a + 1) * per_cpg]
@@ -128,8 +135,8 @@ def _select(
                 first[j] + _fill(own[low:high], offset, scale, values, counts[test]),
             )
             # Correcting only lowers an R2, so the lead's is at least this pair's corrected one.
-            products = pair_products(rows, 0, dosages, cpg, best)
-            least = corrected_r2(design, rows, low, high, products, dosages, cpg, best)[0]
+            exact = pair_products(rows, 0, dosages, cpg, best)
+            least = corrected_r2(design, rows, low, high, exact, dosages, cpg, best)[0]
             cut = np.float32(min(cuts[j, test], np.sqrt(least)))
             for v in range(size):
                 near[v] |= np.sqrt(values[v]) + margin[v] >= cut
