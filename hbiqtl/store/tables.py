@@ -19,7 +19,7 @@ STAMP = b"hbiqtl_format_version"
 
 
 def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    """Measured values neither repeat nor compress, so only text and integers are encoded."""
+    """Estimates repeat only between variants in perfect LD, which Snappy finds cheaply."""
     text = [field.name for field in schema if pa.types.is_string(field.type)]
     integers = [field.name for field in schema if pa.types.is_integer(field.type)]
     return pq.ParquetWriter(
@@ -27,7 +27,7 @@ def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
         schema.with_metadata({STAMP: str(FORMAT_VERSION)}),
         use_dictionary=text,
         column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
-        compression={name: "snappy" if name in text else "none" for name in schema.names},
+        compression="snappy",
         write_statistics=[name for name in ("cpg_id", "chrom") if name in schema.names],
     )
 
@@ -44,6 +44,11 @@ def table_of(schema: pa.Schema, columns: Any) -> pa.Table:
         values = columns[field.name]
         if isinstance(values, pa.Array | pa.ChunkedArray):
             arrays.append(values.cast(field.type))
+        elif isinstance(values, np.ndarray) and pa.types.is_floating(field.type):
+            # Several times as fast as Arrow's own search for NaN, and its cast.
+            values = np.ascontiguousarray(values, field.type.to_pandas_dtype())
+            gaps = np.isnan(values)
+            arrays.append(pa.array(values, mask=gaps if gaps.any() else None))
         else:
             arrays.append(pa.array(values, type=field.type, from_pandas=True))
     return pa.Table.from_arrays(arrays, schema=schema)

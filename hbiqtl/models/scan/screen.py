@@ -19,7 +19,7 @@ BIN_SHIFT = 17
 FIRST_BIN = int(np.float32(2.0**-24).view(np.int32)) >> BIN_SHIFT
 N_BINS = 24 * 64
 
-LOADING_ROWS = 32
+LOADING_ROWS = 12
 """What a product spends on taking in a variant, in its rows."""
 
 
