@@ -2,15 +2,16 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Union
 
 from hbiqtl.errors import InputError, as_input_errors, suggestion
 from hbiqtl.result import Result
 from hbiqtl.settings.base import Spec
-from hbiqtl.settings.values import typed_value
-from hbiqtl.stages import COMMANDS
+from hbiqtl.settings.values import is_frame, typed_value
+from hbiqtl.stages import COMMANDS, STAGES
 
 if TYPE_CHECKING:
     from hbiqtl.api.results import ResultFolder
@@ -43,7 +44,8 @@ def function_of(command: str) -> Callable[..., Result]:
             for key, value in given.items()
             if value is not None or specs[key].required
         }
-        return execute(command, settings(**values))
+        with as_input_errors(), _saving_frames(command, specs, values) as saved:
+            return execute(command, settings(**saved))
 
     described = [f"{spec.name}\n{_indented(spec.details.help)}" for spec in specs.values()]
     description = settings.help()[0].replace("\b\n", "")
@@ -53,9 +55,35 @@ def function_of(command: str) -> Callable[..., Result]:
     return function
 
 
+@contextmanager
+def _saving_frames(
+    command: str, specs: dict[str, Spec], values: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """The values, with a file for each data frame."""
+    if not any(is_frame(item) for key, value in values.items() for item in specs[key].items(value)):
+        yield values
+        return
+    from hbiqtl.api import frames
+
+    target = values.get("out") or values.get("run")
+    # No later command goes back to the inputs of `check`, or of a single file.
+    target = None if STAGES[command].makes == "file" else target
+    with frames.kept_beside(target) if target else frames.for_one_call() as store:
+
+        def saved(name: str, value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: saved(name, item) for key, item in value.items()}
+            if isinstance(value, tuple):
+                return tuple(saved(name, item) for item in value)
+            return store.save(name, value) if is_frame(value) else value
+
+        yield {name: saved(name, value) for name, value in values.items()}
+
+
 def _parameter(spec: Spec) -> inspect.Parameter:
     item: Any = Literal[spec.choices] if spec.choices else spec.item_type
     item = str | Path if item is Path else item
+    item = Union[item, "pandas.DataFrame"] if spec.takes_frames else item  # noqa: F821
     forms = {"one": item, "many": item | Sequence[item], "named": Mapping[str, item]}
     kinds = inspect.Parameter
     return inspect.Parameter(

@@ -99,6 +99,8 @@ def _named(option: str, items: Sequence[str], known: list[str]) -> set[str]:
 
 def _columns(table: Table, labels: set[str], quantities: set[str]) -> CovariateColumns:
     names, columns, notes = [], [], []
+    if "*" not in quantities:
+        labels = labels | (table.factors - quantities)
     for index, name in enumerate(table.columns[1:], 1):
         cells = [row[index] for row in table.rows]
         parsed = [parse_number(cell, table.decimal) for cell in cells]

@@ -1,4 +1,4 @@
-"""Opening a text file, compressed or not."""
+"""Opening a file, compressed or not."""
 
 import bz2
 import gzip
@@ -68,6 +68,15 @@ def estimated_lines(path: Path) -> int:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[BinaryIO, TextIO]]:
+    try:
+        with unpacked(path) as (raw, content), io.TextIOWrapper(content, "utf-8-sig") as text:
+            yield raw, text
+    except UnicodeError:
+        raise InputError(f"{path}: is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[tuple[BinaryIO, BinaryIO]]:
     """The file, and its content."""
     magic = first_bytes(path)
     if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -77,12 +86,10 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, TextIO]]:
         with path.open("rb") as raw:
             if magic[:4] == BGZF_END[:4] and magic[12:14] == b"BC":
                 _require_bgzf_end(raw)
-            with io.TextIOWrapper(opener(raw) if opener else raw, "utf-8-sig") as text:
-                yield raw, text
+            with opener(raw) if opener else raw as content:
+                yield raw, content
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path}: is cut short or corrupt ({error}). Copy it again.") from None
-    except UnicodeError:
-        raise InputError(f"{path}: is not UTF-8 text. Save it again as UTF-8.") from None
 
 
 def _require_bgzf_end(raw: BinaryIO) -> None:

@@ -11,7 +11,7 @@ from hbiqtl.errors import InputError, shown
 from hbiqtl.inputs import files
 from hbiqtl.inputs.annotations import Intervals, is_bed, read_gene_intervals
 from hbiqtl.inputs.manifest import Manifest, read_manifest
-from hbiqtl.inputs.tables import is_text
+from hbiqtl.inputs.tables import form_of
 
 _RECORD = r"^[^\t]+\t[^\t]*\t[^\t]+\t[0-9]{1,10}\t[0-9]{1,10}\t[^\t]*\t[-+.?]\t[012.]\t"
 _NAME_KEYS = ("gene_name", "gene", "Name", "gene_id", "ID")
@@ -19,7 +19,7 @@ _NAME_KEYS = ("gene_name", "gene", "Name", "gene_id", "ID")
 
 
 def read_genes(path: Path) -> Intervals | Manifest:
-    if is_text(path) and _is_gtf(path):
+    if form_of(path) == "text" and _is_gtf(path):
         return _read_gtf(path)
     if is_bed(path):
         return read_gene_intervals(path)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hbiqtl.errors import InputError, examples, shown
@@ -37,7 +37,7 @@ class SampleTable:
     def for_samples(self, donors: Sequence[str]) -> Table:
         table = self.table
         rows = [table.rows[self.row_of[donor]] for donor in donors]
-        return Table(table.path, table.columns, rows, table.decimal)
+        return replace(table, rows=rows)
 
 
 def by_sample(table: Table, names: SampleNames, likelier: Side | None) -> SampleTable:
@@ -62,7 +62,7 @@ def by_sample(table: Table, names: SampleNames, likelier: Side | None) -> Sample
         raise InputError(f"{path}: begins with a sample. Add a header row that names the columns.")
     _require_aligned_header(table)
     likelier = _STATED_SIDES.get(column_key(table.columns[column]), likelier)
-    others = [i for i in range(len(table.columns)) if i != column and not _is_counter(table, i)]
+    others = [i for i in range(len(table.columns)) if i != column and not _names_rows(table, i)]
     further_ids = [i for i in others if _holds_ids(table, i)]
     kept = [column, *(i for i in others if i not in further_ids)]
     columns = [table.columns[i] for i in kept]
@@ -78,7 +78,7 @@ def by_sample(table: Table, names: SampleNames, likelier: Side | None) -> Sample
     if repeats := len(table.rows) - len(rows):
         notes.append(f"{path}: {repeats:,} exact repeats of a sample were left out.")
     row_of = names.resolve(path, [row[0] for row in rows], likelier)
-    return SampleTable(Table(path, columns, rows, table.decimal), row_of, notes)
+    return SampleTable(replace(table, columns=columns, rows=rows), row_of, notes)
 
 
 def distinct(rows: list[list[str]]) -> list[list[str]]:
@@ -119,6 +119,15 @@ def _holds_ids(table: Table, column: int) -> bool:
     cells = [row[column] for row in table.rows if not is_missing(row[column])]
     fractions = any(is_number(cell) and re.search("[.,]", cell) for cell in cells)
     return not cells or (not fractions and 2 * len(set(cells)) > len(cells))
+
+
+def _names_rows(table: Table, column: int) -> bool:
+    """R and pandas keep the rows' old numbers in a subset, or may repeat the IDs there."""
+    if column or table.columns[0]:
+        return _is_counter(table, column)
+    cells = [row[0] for row in table.rows]
+    fractions = any(is_number(cell) and not cell.isdigit() for cell in cells)
+    return _is_counter(table, 0) or (not fractions and len(set(cells)) == len(cells))
 
 
 def _is_counter(table: Table, column: int) -> bool:

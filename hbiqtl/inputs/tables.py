@@ -1,18 +1,23 @@
 """Tables in any of the forms that people save them in."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.columnar import Columnar
 from hbiqtl.inputs.delimited import Delimited
 from hbiqtl.inputs.fields import column_key, find_column, not_a_number, parse_number
-from hbiqtl.inputs.files import first_bytes
+from hbiqtl.inputs.files import first_bytes, unpacked
 from hbiqtl.inputs.parquet import Parquet
 from hbiqtl.inputs.sniffer import EmptyTable, sniff
+
+_R_MAGIC = re.compile(rb"(RD[XA][23]\r?\n)?(X\n\0\0\0[\2\3]|A\s+[23]\s+\d{6}\s+\d{6}\s)")
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Table:
     columns: list[str]
     rows: list[list[str]]
     decimal: str = "."
+    factors: frozenset[str] = frozenset()
+    """The columns that the file itself says are labels, as R's factors do."""
 
     def find(self, *names: str) -> int | None:
         """The column with the first of `names` that is present, in any letter case."""
@@ -72,9 +79,10 @@ class TableBlock:
 class TableStream:
     """A table of any size. `head` holds its first rows as text, and `rows()` gives them all."""
 
-    def __init__(self, file: Delimited | Parquet) -> None:
+    def __init__(self, file: Delimited | Columnar) -> None:
         self._file, self.path, self.columns, self.head = file, file.path, file.columns, file.head
         self.has_header, self.decimal = file.has_header, file.decimal
+        self.factors = file.factors if isinstance(file, Columnar) else frozenset()
         self.rows, self.estimated_rows = file.rows, file.estimated_rows
 
     def find(self, *names: str) -> int | None:
@@ -97,18 +105,26 @@ def stream_table(
     path: Path, *, header: bool | None = True, separator: str | None = None
 ) -> TableStream:
     """Open a table of any size, reading only its head. `header=None` uses one if present."""
-    if not is_text(path):
-        return TableStream(Parquet(path))
+    match form_of(path):
+        case "Parquet":
+            return TableStream(Parquet(path))
+        case "R":
+            from hbiqtl.inputs.r_tables import open_r_table  # rdata is slow to import.
+
+            return TableStream(open_r_table(path))
     return TableStream(sniff(path, header, separator))
 
 
-def is_text(path: Path) -> bool:
-    return not first_bytes(path).startswith(b"PAR1\x15")
+def form_of(path: Path) -> Literal["text", "Parquet", "R"]:
+    if first_bytes(path).startswith(b"PAR1\x15"):
+        return "Parquet"
+    with unpacked(path) as (_, content):
+        return "R" if _R_MAGIC.match(content.read(32)) else "text"
 
 
 def read_table(path: Path, *, header: bool | None = True) -> Table:
     stream = stream_table(path, header=header)
-    return Table(path, stream.columns, list(stream.rows()), stream.decimal)
+    return Table(path, stream.columns, list(stream.rows()), stream.decimal, stream.factors)
 
 
 def read_ids(path: Path) -> list[str]:

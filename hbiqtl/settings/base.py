@@ -24,6 +24,8 @@ class Details:
     positional: bool = False
     reads: bool = False
     """The value names input files, which are checked and fingerprinted."""
+    is_table: bool = True
+    """Whether those files are tables, for which Python may give data frames."""
     affects_results: bool = True
 
 
@@ -57,6 +59,10 @@ class Spec:
     @property
     def required(self) -> bool:
         return self.default is MISSING
+
+    @property
+    def takes_frames(self) -> bool:
+        return self.details.reads and self.details.is_table
 
     def items(self, value: Any) -> list[Any]:
         if self.form == "named":

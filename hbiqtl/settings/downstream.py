@@ -127,7 +127,9 @@ class Enrich(OnCalls):
         metavar="NAME=FILE",
         help="A BED file. Intervals that share a name, such as a state, are tested apart. Repeats.",
     )
-    gene_sets: tuple[Path, ...] = setting((), reads=True, help="A GMT file. Repeats.")
+    gene_sets: tuple[Path, ...] = setting(
+        (), reads=True, is_table=False, help="A GMT file. Repeats."
+    )
     genes: Path | None = setting(
         None, reads=True, help="Where the genes lie: a GTF, a BED with names, or a manifest."
     )

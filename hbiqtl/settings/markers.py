@@ -39,7 +39,10 @@ class SelectModels(Overwriting, _Threaded):
     )
     out: Path = setting(affects_results=False, help="The folder for the results.")
     lineage: Path | None = setting(
-        None, reads=True, help="The tree of cell types, in Newick. Default: found by clustering."
+        None,
+        reads=True,
+        is_table=False,
+        help="The tree of cell types, in Newick. Default: found by clustering.",
     )
     method: Literal["robust", "paper"] = setting(
         "robust", help="paper is White et al. (2017); robust comes closer to the stated FDR."
@@ -72,7 +75,10 @@ class SelectModels(Overwriting, _Threaded):
         None, reads=True, help="An array manifest, or a table of CpG positions, genes and features."
     )
     variants: tuple[Path, ...] = setting(
-        (), reads=True, help="A VCF (sites will do), to find CpGs that hold a variant. Repeats."
+        (),
+        reads=True,
+        is_table=False,
+        help="A VCF (sites will do), to find CpGs that hold a variant. Repeats.",
     )
     maf: float = setting(
         0.01, minimum=0, maximum=0.5, help="Least minor allele frequency of those variants."

@@ -20,7 +20,9 @@ class Run(Overwriting, Sharded, Resources):
         hbiqtl run study.toml --only fit --shard 3/20
     """
 
-    config: Path = setting(positional=True, reads=True, metavar="CONFIG.toml", help="The study.")
+    config: Path = setting(
+        positional=True, reads=True, is_table=False, metavar="CONFIG.toml", help="The study."
+    )
     only: tuple[str, ...] = setting(
         (), metavar="STEP", help="Run only this step; check and prepare use [fit]. Repeats."
     )

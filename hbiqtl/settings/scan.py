@@ -24,13 +24,17 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
     """All that decides a scan's results."""
 
     genotypes: tuple[Path, ...] = setting(
-        reads=True, help="VCF, BCF, or PLINK bed or pgen. Repeat for one file a chromosome."
+        reads=True,
+        is_table=False,
+        help="VCF, BCF, or PLINK bed or pgen. Repeat for one file a chromosome.",
     )
     methylation: Path = setting(reads=True, help="CpGs by samples: beta values or M-values.")
     genes: Path | None = setting(
         None, reads=True, help="A GTF or a BED of genes. Default: those that --positions names."
     )
-    priors: Path | None = setting(None, reads=True, help="A folder that `hbiqtl priors` wrote.")
+    priors: Path | None = setting(
+        None, reads=True, is_table=False, help="A folder that `hbiqtl priors` wrote."
+    )
     region: str | None = setting(
         None, metavar="CHROM[:START-END]", help="Test only the CpGs in this region."
     )
@@ -137,6 +141,7 @@ class Call(OnRun, Sharded):
     lineage: Path | None = setting(
         None,
         reads=True,
+        is_table=False,
         help="The cell types' tree, in Newick. Default: the blood tree, else one by clustering.",
     )
     fdr: float = setting(0.05, minimum=0, maximum=0.5, help="False discovery rate over CpGs.")

@@ -1,6 +1,7 @@
 """A value from TOML or from Python, as the type that its setting has."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
@@ -18,14 +19,19 @@ WANTED = {
 }
 
 
+def is_frame(value: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
 def typed_value(spec: Spec, value: Any, base: Path = Path()) -> Any:
-    """base: the folder that relative paths start from."""
+    """base: the folder that relative paths start from. A data frame for a table stays as it is."""
     if spec.form == "named":
         if not isinstance(value, Mapping) or "" in value:
             raise InputError(f"{spec.name} takes a table or dict of names, each with its value.")
         return {str(name): _item(spec, item, base) for name, item in value.items()}
     if spec.form == "many":
         several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+        several = several and not is_frame(value)
         items = [_item(spec, item, base) for item in (value if several else [value])]
         if spec.required and not items:
             raise InputError(f"{spec.name} is an empty list.")
@@ -46,6 +52,10 @@ def _path(text: str, base: Path) -> Path:
 
 
 def _item(spec: Spec, item: Any, base: Path) -> Any:
+    if is_frame(item):
+        if not spec.takes_frames:
+            raise InputError(f"{spec.name} is a data frame; it takes {WANTED[spec.item_type]}.")
+        return item
     if isinstance(item, os.PathLike):
         item = os.fspath(item)
     elif hasattr(item, "tolist"):  # NumPy's numbers, flags and text.
