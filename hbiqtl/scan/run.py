@@ -136,14 +136,18 @@ class OpenRun:
     def read(self, contig: str, pos: np.ndarray, ids: pa.Array) -> tuple[Variants, np.ndarray]:
         """The genotypes of one or more tested variants, each once, and where each is among them."""
         variants = self.dataset.genotypes.near(contig, np.unique(pos), 0)
+        rows, place = np.unique(self.find(variants, pos, ids), return_inverse=True)
+        return variants.take(rows), place
+
+    def find(self, variants: Variants, pos: np.ndarray, ids: pa.Array) -> np.ndarray:
+        """Where some tested variants are among `variants`."""
         rows = locate(variants.pos, variants.ids, pos, ids)
         if (rows < 0).any():
             raise InputError(
                 f"{self.path}: this version's filters drop variants that the scan tested. Run "
                 "`fit` again with --overwrite."
             )
-        rows, place = np.unique(rows, return_inverse=True)
-        return variants.take(rows), place
+        return rows
 
 
 def _arrive(path: Path, moved: MovedInputs, token: str) -> OpenRun:

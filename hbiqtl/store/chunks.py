@@ -123,9 +123,11 @@ class ChunkedTables:
         for chunk in range(self.n_chunks):
             yield from row_groups(self.path(table, chunk))
 
-    def join(self, table: str, schema: pa.Schema, path: Path) -> int:
+    def join(
+        self, table: str, schema: pa.Schema, path: Path, group_rows: int = RowWriter.ROW_GROUP
+    ) -> int:
         """Write a table's chunks end to end as one file, and return its rows."""
-        with RowWriter(path, schema) as writer:
+        with RowWriter(path, schema, group_rows) as writer:
             for rows in self.rows(table):
                 writer.add(rows)
         return writer.rows

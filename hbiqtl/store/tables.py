@@ -16,6 +16,8 @@ from hbiqtl.store.migration import upgrade_table
 from hbiqtl.store.schemas import per_type
 
 STAMP = b"hbiqtl_format_version"
+SEARCHED = ("cpg_id", "chrom", "pos", "cpg_chrom", "cpg_pos")
+"""Each row group records their range, so that a reader can pass over it."""
 
 
 def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
@@ -28,7 +30,7 @@ def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
         use_dictionary=text,
         column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
         compression="snappy",
-        write_statistics=[name for name in ("cpg_id", "chrom") if name in schema.names],
+        write_statistics=[name for name in SEARCHED if name in schema.names],
     )
 
 
@@ -111,8 +113,8 @@ class RowWriter:
 
     ROW_GROUP = 100_000
 
-    def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self.rows = 0
+    def __init__(self, path: Path, schema: pa.Schema, group_rows: int = ROW_GROUP) -> None:
+        self.rows, self._group_rows = 0, group_rows
         self._schema, self._writer = schema, parquet_writer(path, schema)
         self._waiting: list[pa.Table] = []
         self._written = 0
@@ -121,12 +123,12 @@ class RowWriter:
         """Takes what `table_of` takes."""
         self._waiting.append(table_of(self._schema, columns))
         self.rows += len(self._waiting[-1])
-        if self.rows - self._written >= self.ROW_GROUP:
+        if self.rows - self._written >= self._group_rows:
             self._flush()
 
     def _flush(self) -> None:
         if self.rows > self._written:
-            self._writer.write_table(pa.concat_tables(self._waiting), 2 * self.ROW_GROUP)
+            self._writer.write_table(pa.concat_tables(self._waiting), 2 * self._group_rows)
         self._waiting, self._written = [], self.rows
 
     def __enter__(self) -> "RowWriter":

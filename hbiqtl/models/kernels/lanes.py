@@ -110,6 +110,24 @@ class Rows:
         return self._builder.gep(self._data, [ir.IntType(64)(row)])
 
 
+def sweep(m: dict[tuple[int, int], Lanes], rank: int) -> list[Lanes]:
+    """Turn [[M, .], [t', q]] into [[-M^-1, .], [(M^-1 t)', q - t'M^-1 t]], in its lower triangle.
+
+    Returns the pivots' inverses, whose product is 1 / det M.
+    """
+    inverses = []
+    for j in range(rank):
+        inverses.append(1 / m[j, j])
+        column = {i: m[max(i, j), min(i, j)] for i in range(rank + 1) if i != j}
+        for i in column:
+            m[max(i, j), min(i, j)] = scaled = column[i] * inverses[j]
+            for k in column:
+                if k <= i:
+                    m[i, k] -= scaled * column[k]
+        m[j, j] = inverses[j] * -1
+    return inverses
+
+
 def unrolled(function: Callable[[Rows, int], None]) -> Any:
     """Make `function(rows, size)` callable from a kernel as `f(array, a_tuple_of_that_size)`.
 

@@ -1,0 +1,1 @@
+"""A CpG's independent signals, each a variant with an effect in every cell type."""

@@ -1,0 +1,101 @@
+"""`hbiqtl finemap`: each significant CpG's independent signals."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hbiqtl.result import Result, text_table
+from hbiqtl.scan.completion import require_complete
+from hbiqtl.scan.effects import EffectModel
+from hbiqtl.scan.mapping import Work, map_stage
+from hbiqtl.scan.run import OpenRun
+from hbiqtl.settings.downstream import Finemap
+from hbiqtl.stages.finemap.chunk import Job, finemap_chunk
+from hbiqtl.store import signals as schemas
+from hbiqtl.store.chunks import ChunkedTables
+from hbiqtl.store.folder import Draft
+from hbiqtl.store.tables import RowWriter, columns_of, read_parquet, row_groups, write_arrow
+
+_CPG_COLUMNS = ["significant", "gene", "q_value"]
+
+
+def run(settings: Finemap) -> Result:
+    run = OpenRun.of(settings.run, settings)
+    require_complete(run.folder)
+    model = EffectModel.load(run.folder)
+    tables_schemas = {
+        "signals": schemas.signals(model.cell_types),
+        "credible_sets": schemas.CREDIBLE_SETS,
+        "signal_nodes": schemas.signal_nodes(model.nodes),
+        "signal_variants": schemas.SIGNAL_VARIANTS,
+    }
+    called = run.folder.require("call")["notes"]
+
+    def write_cpgs(folder: Path) -> None:
+        write_arrow(folder / "cpgs.arrow", read_parquet(run.path / "cpgs.parquet", _CPG_COLUMNS))
+
+    def prepare(tables: ChunkedTables) -> Job:
+        cpgs = tables.cache.entry("cpgs", tables.id, write_cpgs) / "cpgs.arrow"
+        return Job(run, cpgs, model, called["pair_level"], settings.max_signals)
+
+    def finish(tables: ChunkedTables, draft: Draft) -> None:
+        for name in ("signals", "credible_sets", "signal_nodes"):
+            path = draft.path(f"{name}.parquet")
+            tables.join(name, tables_schemas[name], path, schemas.GROUP_ROWS)
+        _join_variants(tables, draft.path("signal_variants.parquet"))
+        signals = pa.concat_tables(
+            rows.select(["cpg_id", "credible_size", "verdict"]) for rows in tables.rows("signals")
+        )
+        counts = _count_by_cpg(run, signals["cpg_id"], draft.path("cpg_signals.parquet"))
+        verdicts = signals["verdict"].to_pandas().value_counts()
+        draft.notes = {
+            "cpgs_significant": called["cpgs_significant"],
+            "signals": len(signals),
+            "cpgs_by_signals": np.bincount(counts)[1:].tolist(),
+            "median_set": pc.quantile(signals["credible_size"])[0].as_py(),
+            "verdicts": {name: int(verdicts.get(name, 0)) for name in _VERDICTS},
+        }
+
+    work = Work("Finemap", finemap_chunk, prepare, tables_schemas, run.costs, run.worker_bytes)
+    return map_stage(work, run.folder, "finemap", settings, ["call"], finish, _summary)
+
+
+_VERDICTS = ("shared", "confined", "unresolved")
+
+
+def _join_variants(tables: ChunkedTables, path: Path) -> None:
+    """Each chunk has numbered its signals from 0."""
+    with RowWriter(path, schemas.SIGNAL_VARIANTS) as writer:
+        before = 0
+        for chunk in range(tables.n_chunks):
+            for rows in row_groups(tables.path("signal_variants", chunk)):
+                writer.add(columns_of(rows) | {"row": pc.add(rows["row"], before)})
+            before += (tables.counts(chunk) or {})["signals"]
+
+
+def _count_by_cpg(run: OpenRun, cpg_of_signal: pa.ChunkedArray, path: Path) -> np.ndarray:
+    ids = read_parquet(run.path / "cpgs.parquet", ["cpg_id"])["cpg_id"].combine_chunks()
+    counts = np.bincount(pc.index_in(cpg_of_signal, ids).to_numpy(), minlength=len(ids))
+    with RowWriter(path, schemas.CPG_SIGNALS) as writer:
+        writer.add({"cpg_id": ids, "n_signals": counts})
+    return counts
+
+
+def _summary(notes: dict[str, Any]) -> str:
+    by_signals, significant = notes["cpgs_by_signals"], notes["cpgs_significant"]
+    head = (
+        f"{notes['signals']:,} signals at {sum(by_signals):,} of {significant:,} significant CpGs."
+    )
+    if unplaced := significant - sum(by_signals):
+        head += f" At the other {unplaced:,} the evidence is too weak for a credible set."
+    if not notes["signals"]:
+        return head
+    blocks = [
+        f"{head}\nThe median size of a 95% credible set is {notes['median_set']:g}.",
+        text_table(["Signals at a CpG", "CpGs"], enumerate(by_signals, 1)),
+        text_table(["Cell types", "Signals"], notes["verdicts"].items()),
+    ]
+    return "\n\n".join(blocks)

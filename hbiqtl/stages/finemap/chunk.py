@@ -1,0 +1,176 @@
+"""A worker's task: fine-map one chunk's significant CpGs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hbiqtl.models.scale import to_m_scale
+from hbiqtl.models.signals.bayes_factors import Prior
+from hbiqtl.models.signals.conditional import Estimates, Window, estimate, estimate_given
+from hbiqtl.models.signals.search import Signal, find_signals
+from hbiqtl.models.signals.single_effects import Grams, Priors, SingleEffects
+from hbiqtl.priors.lookup import priors_of
+from hbiqtl.scan.effects import EffectModel, Evidence
+from hbiqtl.scan.locus import Batch, Locus, load
+from hbiqtl.scan.pairs import neg_log10
+from hbiqtl.scan.run import OpenRun
+from hbiqtl.store.chunks import Writers
+from hbiqtl.store.schemas import per_type
+from hbiqtl.store.signals import MIN_PIP
+from hbiqtl.store.tables import by_type, columns_of, matrix_of, read_arrow, read_parquet
+
+BATCH_PAIRS = 300_000
+"""Until its batch is written, each signal holds a few numbers for every variant of its window."""
+
+
+@dataclass(frozen=True)
+class Job:
+    run: OpenRun
+    cpgs: Path
+    """Some columns of cpgs.parquet, in a file that a worker can map."""
+    model: EffectModel
+    pair_level: float
+    max_signals: int
+
+
+class Found(NamedTuple):
+    """A batch's signals, by CpG and the strongest first."""
+
+    cpg: np.ndarray
+    signals: list[Signal]
+    estimates: Estimates
+
+
+def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
+    run, (start, stop, *_) = job.run, job.run.folder.chunks[chunk]
+    called, prior = read_arrow(job.cpgs)[start:stop], Prior(*job.model.prior())
+    rows = np.flatnonzero(called["significant"].to_numpy())
+    if not len(rows) or not len(prior.weights):
+        return {"signals": 0}
+    stats = read_parquet(run.folder.part("cpg_stats", chunk))
+    cpgs = pa.table(columns_of(stats) | columns_of(called)).take(rows)
+    priors, donors = Priors.of(prior), priors_of(run) if job.model.platform else None
+    for locus in load(run.dataset, next(run.cpgs(start + rows))):
+        own, cpgs = cpgs[: len(locus.cpgs)], cpgs[len(locus.cpgs) :]
+        in_run = run.variants.rows_of(pa.table(_identity(locus, np.arange(len(locus.variants)))))
+        locus_donors = donors and donors.for_locus(locus)
+        for batch in locus.batches(BATCH_PAIRS):
+            found = _find(job, batch, own[batch.span], priors)
+            if found is None:
+                continue
+            lead, sorted_cells = np.array([signal.lead for signal in found.signals]), None
+            if locus_donors:
+                pairs = locus_donors.for_batch(batch).for_pairs(found.cpg, lead)
+                sorted_cells = np.stack([pairs.sorted_beta, pairs.sorted_se], axis=1)
+            _write_variants(batch, found, in_run, writers)
+            _write_signals(job.model, batch, own[batch.span], found, lead, sorted_cells, writers)
+    return {"signals": writers["signals"].rows}
+
+
+def _find(job: Job, batch: Batch, cpgs: pa.Table, priors: Priors) -> Found | None:
+    locus, responses = batch.locus, batch.responses
+    lead_pos = batch.cpgs.pos + cpgs["distance"].to_numpy()
+    leads = job.run.find(locus.variants, lead_pos, cpgs["variant_id"].combine_chunks())
+    log_levels = np.log(max(job.pair_level, 1e-300) / cpgs["n_tests"].to_numpy())
+    model = locus.design, responses, locus.dosages
+    complete, alone, parts = Grams(*model), [], []
+    for j, (first, stop) in enumerate(zip(batch.first.tolist(), batch.stop.tolist(), strict=True)):
+        window = Window(locus.design, locus.dosages, locus.rounded, first, stop)
+        grams = complete if responses.n[j] == locus.design.n_samples else Grams(*model)
+        effects = SingleEffects(window, responses, j, grams, priors)
+        distance = locus.variants.pos[first:stop] - batch.cpgs.pos[j]
+        mixing = batch.mixing[j]
+        signals = find_signals(effects, mixing, distance, leads[j], log_levels[j], job.max_signals)
+        if len(signals) == 1:
+            alone.append((j, signals[0]))
+            continue
+        m_scale = to_m_scale(batch.values[j], locus.dataset.scale)
+        for signal in signals:
+            others = [other.lead for other in signals if other is not signal]
+            estimates = estimate_given(window, m_scale, mixing, signal.lead, others)
+            parts.append(([(j, signal)], estimates))
+    # Most signals are their CpG's only one, and so share the scan's design.
+    if alone:
+        pairs = np.array([(j, signal.lead) for j, signal in alone]).T.copy()
+        parts.append((alone, estimate(*model, *pairs)))
+    if not parts:
+        return None
+    owners = [owner for own, _ in parts for owner in own]
+    cpg = np.array([j for j, _ in owners])
+    joined = Estimates(*map(np.concatenate, zip(*(one for _, one in parts), strict=True)))
+    order = np.lexsort((joined.log_p_any, cpg))
+    estimates = Estimates(*(field[order] for field in joined))
+    return Found(cpg[order], [owners[i][1] for i in order], estimates)
+
+
+def _identity(locus: Locus, rows: np.ndarray) -> dict[str, Any]:
+    variants = locus.variants
+    return {
+        "variant_id": variants.ids.take(rows),
+        "chrom": pa.repeat(locus.chrom, len(rows)),
+        "pos": variants.pos[rows],
+        "ref": variants.ref.take(rows),
+        "alt": variants.alt.take(rows),
+        "af": variants.af[rows],
+    }
+
+
+def _write_signals(
+    model: EffectModel,
+    batch: Batch,
+    cpgs: pa.Table,
+    found: Found,
+    lead: np.ndarray,
+    sorted_cells: np.ndarray | None,
+    writers: Writers,
+) -> None:
+    locus, (cpg, signals, estimates) = batch.locus, found
+    number = np.arange(len(cpg)) - np.searchsorted(cpg, cpg) + 1
+    owners = cpgs.take(cpg).append_column("signal", pa.array(number))
+    owners = owners.append_column("cpg_chrom", owners["chrom"])
+    levels = matrix_of(owners, per_type("level", model.cell_types))
+    sd, mean_beta = locus.dosages.sd[lead], batch.mean_beta[cpg]
+    effects = model.attribute(
+        Evidence(estimates.b, estimates.v, sd, mean_beta, levels, sorted_cells)
+    )
+    pips = [s.effect.pip[s.members - batch.first[j]] for j, s in zip(cpg, signals, strict=True)]
+    sizes, squares = list(map(len, pips)), (batch.responses.residuals[cpg, 1] ** 2).sum(axis=1)
+    own = {
+        "distance": batch.distance(cpg, lead),
+        "pip": np.array([pip[0] for pip in pips]),
+        "credible_size": sizes,
+        "p_any": np.exp(estimates.log_p_any),
+        "neg_log10_p": neg_log10(estimates.log_p_any),
+        "variance_explained": np.maximum(estimates.explained / squares, 0),
+        "under_probe": pa.nulls(len(cpg), pa.bool_()),
+        "beta_bulk": estimates.beta_bulk,
+        "se_bulk": estimates.se_bulk,
+        "purity": [signal.purity for signal in signals],
+        "log_bf": [signal.effect.log_mean_bf for signal in signals],
+        "n": batch.responses.n[cpg],
+    }
+    writers["signals"].add(columns_of(owners) | _identity(locus, lead) | effects.columns | own)
+    writers["signal_nodes"].add(columns_of(owners) | by_type("within", model.nodes, effects.within))
+    sets = owners.select(["cpg_id", "cpg_chrom", "cpg_pos", "signal"])
+    sets = sets.take(np.repeat(np.arange(len(cpg)), sizes))
+    members = _identity(locus, np.concatenate([signal.members for signal in signals]))
+    writers["credible_sets"].add(columns_of(sets) | members | {"pip": np.concatenate(pips)})
+
+
+def _write_variants(batch: Batch, found: Found, in_run: np.ndarray, writers: Writers) -> None:
+    """in_run: the locus's variants as rows of the run's; -1 where its list lacks one."""
+
+    def parts() -> Iterator[tuple[np.ndarray, ...]]:
+        for row, (j, signal) in enumerate(zip(found.cpg, found.signals, strict=True)):
+            effect, variants = signal.effect, in_run[batch.first[j] : batch.stop[j]]
+            kept = np.flatnonzero((effect.pip >= MIN_PIP) & (variants >= 0))
+            values = variants, effect.pip, effect.log_bf, effect.beta_bulk
+            yield np.full(len(kept), writers["signals"].rows + row), *(x[kept] for x in values)
+
+    columns = map(np.concatenate, zip(*parts(), strict=True))
+    names = ("row", "variant", "pip", "log_bf", "beta_bulk")
+    writers["signal_variants"].add(dict(zip(names, columns, strict=True)))
