@@ -32,7 +32,10 @@ class Priors(VariantFilters, MethylationOptions, CovariateKinds, Overwriting, Re
 
     out: Path = setting(affects_results=False, help="The folder to write.")
     genotypes: tuple[Path, ...] = setting(
-        (), reads=True, is_table=False, help="The donors' VCF, BCF, or PLINK bed or pgen. Repeats."
+        (),
+        reads=True,
+        is_table=False,
+        help="The donors' VCF, BCF, BGEN, or PLINK bed or pgen. Repeats.",
     )
     sorted: dict[str, Path] = setting(
         {},

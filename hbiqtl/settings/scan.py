@@ -26,7 +26,7 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
     genotypes: tuple[Path, ...] = setting(
         reads=True,
         is_table=False,
-        help="VCF, BCF, or PLINK bed or pgen. Repeat for one file a chromosome.",
+        help="VCF, BCF, BGEN, or PLINK bed or pgen. Repeat for one file a chromosome.",
     )
     methylation: Path = setting(reads=True, help="CpGs by samples: beta values or M-values.")
     genes: Path | None = setting(

@@ -122,7 +122,8 @@ def test_plink_tables_that_lost_whole_lines(tmp_path, form):
     ("name", "content", "message"),
     [
         ("g.vcf", "", "is empty"),
-        ("g.bgen", "\x14\0\0\0", "plink2 --make-pgen"),
+        ("g.gds", "\x14\0\0\0", "plink2 --make-pgen"),
+        ("g.bgen", "\x14\0\0\0", "cut short or damaged"),
         ("g.vcf", vcf_text([line(1, "0/0 0/1")], ["a", "a"]), "'a' appears 2 times"),
         ("g.vcf", vcf_text([line(1, "0/0 0/1")]).replace("\t", " "), "tab-separated"),
     ],

@@ -9,6 +9,7 @@ from pathlib import Path
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import contig_key, count_autosomes
 from hbiqtl.inputs.genotypes.bcf import BCF_MAGIC, Bcf
+from hbiqtl.inputs.genotypes.bgen import Bgen, is_bgen
 from hbiqtl.inputs.genotypes.htslib import VariantFile, first_content
 from hbiqtl.inputs.genotypes.plink import ENDINGS, PlinkSet
 from hbiqtl.inputs.genotypes.vcf import Vcf
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 class GenotypeFiles:
     """Small and picklable."""
 
-    sources: tuple[VariantFile | PlinkSet, ...]
+    sources: tuple[VariantFile | PlinkSet | Bgen, ...]
     """Each has its `path` and its own `samples`."""
     samples: list[str]
     """Those in every file, in the first file's order."""
@@ -89,10 +90,10 @@ def inspect_genotypes(paths: Sequence[Path]) -> GenotypeFiles:
     return GenotypeFiles(sources, samples)
 
 
-def _inspect(path: Path) -> VariantFile | PlinkSet:
+def _inspect(path: Path) -> VariantFile | PlinkSet | Bgen:
     if path.name.endswith(ENDINGS):
         return PlinkSet.inspect(path)
-    return variant_file(path).for_genotypes()
+    return Bgen.inspect(path) if is_bgen(path) else variant_file(path).for_genotypes()
 
 
 def variant_file(path: Path) -> VariantFile:

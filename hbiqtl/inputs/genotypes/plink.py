@@ -3,9 +3,8 @@
 Its index is the variant table in Arrow's format, and the variants' numbers in order of position.
 """
 
-import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from hbiqtl.inputs.files import first_bytes
 from hbiqtl.inputs.genotypes.calls import COLUMNS, HAPLOID_CALL, Alleles, Calls, Handles, Record
 from hbiqtl.inputs.genotypes.damage import damaged
 from hbiqtl.inputs.genotypes.filters import PASSED
+from hbiqtl.inputs.genotypes.order import RecordOrder
 from hbiqtl.inputs.genotypes.plink_tables import SCHEMA, VariantTable, read_samples
 from hbiqtl.settings.common import VariantFilters
 
@@ -97,9 +97,9 @@ class PlinkSet:
             )
         if n_alts.max() > (1 if self.path.suffix == ".bed" else 254):
             raise damaged(self.variants.path, f"a variant has {n_alts.max()} ALT alleles")
-        order = np.argsort(place, kind="stable")
-        np.save(stem.with_suffix(".npy"), [place[order], order, n_alts])
-        stem.with_suffix(".json").write_text(json.dumps([list(contigs), int(n_alts.max())]))
+        RecordOrder.save(stem, list(contigs), place, np.arange(len(place)))
+        if n_alts.max() > 1:
+            np.save(stem.with_suffix(".alts.npy"), n_alts)
 
     def open(
         self, stem: Path | None, columns: np.ndarray, filters: VariantFilters
@@ -189,37 +189,25 @@ class _Pgen:
         return values.astype(np.float32, copy=False)
 
 
-class _PlinkReader:
+class _PlinkReader(RecordOrder):
     """A record is the variant's number."""
 
     def __init__(
         self, source: PlinkSet, stem: Path, columns: np.ndarray, filters: VariantFilters
     ) -> None:
-        self.contigs, most_alts = json.loads(stem.with_suffix(".json").read_text())
+        super().__init__(stem)
         self.width, self._filters = len(columns), filters
-        self._ranks = {name: rank for rank, name in enumerate(self.contigs)}
-        self._places, self._numbers, n_alts = np.asarray(np.load(stem.with_suffix(".npy"), "r"))
         table = pa.ipc.open_file(pa.memory_map(str(stem.with_suffix(".arrow")))).read_all()
         self._batches = table.to_batches()
         self._firsts = np.cumsum([0, *map(len, self._batches)])
         subset = np.sort(columns)
         self._columns = subset.searchsorted(columns).astype(np.uint32)
-        n_alts = n_alts if most_alts > 1 else None
+        counts = stem.with_suffix(".alts.npy")
+        n_alts = np.load(counts, "r") if counts.exists() else None
         self._files = Handles(lambda: _Pgen(source.path, len(source.samples), subset, n_alts))
         self._autosomes = source.autosomes or count_autosomes(self.contigs)
         # The format has no ploidy. Whoever may be haploid is left out of the Hardy-Weinberg test.
         self._haploid_on_x = ~np.array(source.is_female)[columns]
-
-    def records(self, contig: str, start: int, end: int) -> Iterator[Record]:
-        origin = self._ranks[contig] * CONTIG_SPAN
-        first, stop = self._places.searchsorted((origin + start, origin + end + 1))
-        # A few at first, as a spread wants no more.
-        size = 16
-        while first < stop:
-            rows = slice(first, min(first + size, stop))
-            pos, numbers = self._places[rows] - origin, self._numbers[rows]
-            yield from zip(pos.tolist(), numbers.tolist(), strict=True)
-            first, size = rows.stop, min(4 * size, 1 << 14)
 
     def decode(self, contig: str, records: Sequence[Record]) -> Calls:
         numbers = np.sort(np.array([number for _, number in records], np.uint32))

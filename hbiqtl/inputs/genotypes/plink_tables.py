@@ -42,12 +42,11 @@ def read_samples(path: Path) -> tuple[tuple[str, ...], tuple[bool, ...]]:
         if len(row) < len(columns):
             raise damaged(path, f"the line {shown(' '.join(row))} has under {len(columns)} columns")
     table = dict(zip(columns, zip(*rows, strict=False), strict=False))
-    samples = _names(path, table)
-    require_distinct(path, samples)
+    samples = sample_names(path, table)
     return samples, tuple(sex in ("2", "F", "f") for sex in table.get("SEX", [""] * len(samples)))
 
 
-def _names(path: Path, table: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
+def sample_names(path: Path, table: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
     names = table["IID"]
     if "FID" in table and len(set(zip(table["FID"], names, strict=True))) > len(set(names)):
         log.warning("%s: IIDs repeat, so samples are named FID_IID", path)
@@ -57,6 +56,7 @@ def _names(path: Path, table: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
         log.warning("%s: where a person has several samples, they are named IID_SID", path)
         pairs = zip(names, table["SID"], strict=True)
         names = tuple(f"{name}_{sid}" if uses[name] > 1 else name for name, sid in pairs)
+    require_distinct(path, names)
     return names
 
 

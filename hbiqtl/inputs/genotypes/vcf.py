@@ -47,7 +47,7 @@ class Vcf(VariantFile):
             raise InputError(f"{path}: the file is empty.")
         if not head.startswith((b"##", b"#C")):
             raise InputError(
-                f"{path}: this is not a VCF, VCF.gz or BCF file, nor a PLINK .bed or .pgen. "
+                f"{path}: this is not a VCF, VCF.gz, BCF or BGEN file, nor a PLINK .bed or .pgen. "
                 "Convert other formats with plink2 --make-pgen."
             )
         with content(path) as (_, stream):
