@@ -49,6 +49,7 @@ def test_inputs_are_read_as_they_were(old):
 def test_new_columns_are_worked_out(old):
     cpgs = read_parquet(old / "run/cpgs.parquet").to_pandas().set_index("cpg_id")
     assert (cpgs["n_tests"] == cpgs["n_variants"]).all()
+    assert cpgs[["gene", "island_relation"]].isna().all(axis=None)
     pairs = read_parquet(old / "run/meqtls.parquet", ["cpg_id", "cpg_chrom", "cpg_pos"]).to_pandas()
     places = cpgs.loc[pairs["cpg_id"], ["chrom", "cpg_pos"]]
     assert pairs[["cpg_chrom", "cpg_pos"]].values.tolist() == places.values.tolist()

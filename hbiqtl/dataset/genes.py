@@ -78,6 +78,11 @@ class Annotator:
         ids = column_of(cpgs, "cpg_id")
         columns = {field.name: pa.nulls(len(ids), field.type) for field in schemas.CPG_ANNOTATIONS}
         listed = self.manifest.at(ids) if self.manifest else None
+        if listed:
+            # For other cytosines, a manifest's position and strand follow other rules.
+            sides = listed.sides * pc.starts_with(ids, "cg").to_numpy(zero_copy_only=False)
+            for name, codes in (("probe_side", sides), ("probe_design", listed.designs)):
+                columns[name] = pa.array(codes, mask=codes == 0)
         if listed and "island_relation" in listed.annotations:
             columns["island_relation"] = _joined(*listed.labels("island_relation"), len(ids))
         if isinstance(self.genes, Manifest):

@@ -1,5 +1,6 @@
 """An array manifest, or any table that gives CpGs a position, genes or genomic features."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +13,20 @@ from hbiqtl.inputs.annotations import Intervals
 from hbiqtl.inputs.fields import MISSING_WORDS
 from hbiqtl.inputs.positions import site_columns
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
-from hbiqtl.inputs.tables import TableStream, stream_table
+from hbiqtl.inputs.tables import TableStream, map_labels, stream_table
 
 _COLUMNS = {
     "genes": "ucsc_refgene_name gene genes gene_name gene_symbol symbol genesuniq gene_hgnc",
     "gene_regions": "ucsc_refgene_group gene_region gene_group feature",
     "island_relation": "relation_to_ucsc_cpg_island island_relation relation_to_island cgiposition",
 }
+_SIDES = {
+    "mapflag_a": {"0": -1, "16": 1},
+    "probe_strand": {"+": -1, "-": 1},
+    "strand": {"R": -1, "F": 1},
+}
+"""Whether a probe lies before or after its CpG: twice in SeSAMe's words, then in Illumina's."""
+_DESIGN_NAMES = ("infinium_design_type", "designtype", "type")
 OPEN_SEA = "OpenSea"
 MAX_PROBE_GAP = 10**6
 """Probes of one gene that are further apart lie in different copies of it."""
@@ -34,6 +42,10 @@ class Manifest:
     """1-based, -1 where unknown."""
     annotations: dict[str, pa.StringArray]
     """Those of `genes`, `gene_regions` and `island_relation` that the file has, as written."""
+    sides: np.ndarray
+    """-1 where the probe lies before its CpG, 1 where after, and 0 where that is unknown."""
+    designs: np.ndarray
+    """The Infinium type, 1 or 2; 0 where unknown."""
 
     def at(self, ids: pa.Array) -> "Manifest":
         """The rows of these CpGs, in their order; null for a CpG that is not listed."""
@@ -42,7 +54,10 @@ class Manifest:
         rows = pa.array(found, mask=found < 0)
         annotations = {name: cells.take(rows) for name, cells in self.annotations.items()}
         pos = np.where(found < 0, -1, self.pos[found])
-        return Manifest(self.path, ids, self.chrom.take(rows), pos, annotations)
+        # They need not share its strand or its design.
+        own = np.asarray(pc.index_in(ids, self.ids).fill_null(-1))
+        sides, designs = (np.where(own < 0, 0, codes[own]) for codes in (self.sides, self.designs))
+        return Manifest(self.path, ids, self.chrom.take(rows), pos, annotations, sides, designs)
 
     def labels(self, annotation: str) -> tuple[np.ndarray, np.ndarray, list[str]]:
         """Each distinct pair of a row and one of its labels, in row order.
@@ -68,7 +83,17 @@ class Manifest:
 
 
 def has_annotations(path: Path) -> bool:
-    return bool(_annotation_columns(stream_table(path, header=None)))
+    table = stream_table(path, header=None)
+    return bool(_annotation_columns(table) or _side_column(table))
+
+
+def _side_column(table: TableStream) -> tuple[int, dict[str, int]] | None:
+    # Illumina's later arrays also have probes on the opposite strand, and F means otherwise there.
+    for name, sides in _SIDES.items() if table.find("strand_co") is None else ():
+        column = table.find(name)
+        if column is not None and any(row[column] in sides for row in table.head):
+            return column, sides
+    return None
 
 
 def _annotation_columns(table: TableStream) -> dict[str, int]:
@@ -85,14 +110,23 @@ def read_manifest(path: Path) -> Manifest:
             f"{path}: needs a column of CpGs, and chr and pos, gene, gene_region or "
             f"island_relation; it has {examples(table.columns, 12)}."
         )
-    text = [c for c in (sites.id, *wanted.values(), sites.chrom) if c is not None]
+    coded = [_side_column(table) or (None, {}), (table.find(*_DESIGN_NAMES), {"I": 1, "II": 2})]
+    columns = (sites.id, sites.chrom, *wanted.values(), *(column for column, _ in coded))
+    text = list(dict.fromkeys(column for column in columns if column is not None))
     blocks = list(table.blocks(text, sites.numbers))
     if not blocks:
         raise InputError(f"{path}: has a header but no rows.")
-    ids, *cells = (pa.concat_arrays(parts) for parts in zip(*(p.text for p in blocks), strict=True))
+    cells = {c: pa.concat_arrays([block.text[i] for block in blocks]) for i, c in enumerate(text)}
+    ids = cells[sites.id]
     chrom, pos = pa.nulls(len(ids), pa.string()), np.full(len(ids), -1)
     if sites.chrom is not None:
-        written = cells.pop()
-        pos = sites.positions(path, written, np.concatenate([p.numbers for p in blocks]))
-        chrom = pc.if_else(pos > 0, written, chrom)
-    return Manifest(path, ids, chrom, pos, dict(zip(wanted, cells, strict=True)))
+        pos = sites.positions(path, cells[sites.chrom], np.concatenate([b.numbers for b in blocks]))
+        chrom = pc.if_else(pos > 0, cells[sites.chrom], chrom)
+    sides, designs = (
+        np.zeros(len(ids), np.int8)
+        if column is None
+        else map_labels(cells[column], defaultdict(int, codes).__getitem__, np.int8)
+        for column, codes in coded
+    )
+    annotations = {name: cells[column] for name, column in wanted.items()}
+    return Manifest(path, ids, chrom, pos, annotations, sides, designs)

@@ -1,4 +1,4 @@
-"""Array probe IDs."""
+"""Array probes: their IDs, and the bases that they cover."""
 
 from collections.abc import Collection
 
@@ -8,6 +8,23 @@ import pyarrow.compute as pc
 
 # Strand (top or bottom), converted or opposite, Infinium type, replicate.
 _EPICV2 = r"^((?:cg|ch|rs|nv).+)_[TB][CO][12]\d+$"
+_PROBE = r"^(cg[0-9]|ch\.)"
+PROBE_BASES = 50
+
+
+def are_probes(ids: pa.Array) -> np.ndarray:
+    """By Illumina's names for probes of CpGs and of other cytosines."""
+    return pc.match_substring_regex(ids, _PROBE).to_numpy(zero_copy_only=False)
+
+
+def footprints(sides: np.ndarray, designs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first and last base that each probe reads, counted from the C of its CpG.
+
+    sides, designs: as in `Manifest`. A type II probe ends on the CpG's nearer base, and a type I
+    on its further one. Each is then extended by one base. What is unknown could be either.
+    """
+    near, far = np.where(designs == 2, 0, 1), np.where(designs == 1, PROBE_BASES - 1, PROBE_BASES)
+    return np.where(sides > 0, -near, 1 - far), np.where(sides < 0, 1 + near, far)
 
 
 def base_ids(ids: pa.Array) -> pa.Array:

@@ -74,7 +74,10 @@ CPGS = pa.schema(
         *columns(TEXT, "gene island_relation"),
     ]
 )
-CPG_ANNOTATIONS = pa.schema(columns(TEXT, "cpg_id gene gene_strand island_relation"))
+CPG_ANNOTATIONS = pa.schema(
+    columns(TEXT, "cpg_id gene gene_strand island_relation")
+    + columns(INTEGER, "probe_side probe_design")
+)
 GENES = pa.schema(
     [
         *columns(TEXT, "gene chrom"),

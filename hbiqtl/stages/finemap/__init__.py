@@ -47,7 +47,8 @@ def run(settings: Finemap) -> Result:
             tables.join(name, tables_schemas[name], path, schemas.GROUP_ROWS)
         _join_variants(tables, draft.path("signal_variants.parquet"))
         signals = pa.concat_tables(
-            rows.select(["cpg_id", "credible_size", "verdict"]) for rows in tables.rows("signals")
+            rows.select(["cpg_id", "credible_size", "verdict", "under_probe"])
+            for rows in tables.rows("signals")
         )
         counts = _count_by_cpg(run, signals["cpg_id"], draft.path("cpg_signals.parquet"))
         verdicts = signals["verdict"].to_pandas().value_counts()
@@ -57,6 +58,7 @@ def run(settings: Finemap) -> Result:
             "cpgs_by_signals": np.bincount(counts)[1:].tolist(),
             "median_set": pc.quantile(signals["credible_size"])[0].as_py(),
             "verdicts": {name: int(verdicts.get(name, 0)) for name in _VERDICTS},
+            "under_probe": _count_under_probe(signals),
         }
 
     work = Work("Finemap", finemap_chunk, prepare, tables_schemas, run.costs, run.worker_bytes)
@@ -84,6 +86,14 @@ def _count_by_cpg(run: OpenRun, cpg_of_signal: pa.ChunkedArray, path: Path) -> n
     return counts
 
 
+def _count_under_probe(signals: pa.Table) -> dict[str, int] | None:
+    """By verdict; None if no signal is at an array's probe."""
+    if signals["under_probe"].null_count == len(signals):
+        return None
+    verdicts = signals["verdict"].filter(signals["under_probe"]).to_pylist()
+    return {name: verdicts.count(name) for name in _VERDICTS}
+
+
 def _summary(notes: dict[str, Any]) -> str:
     by_signals, significant = notes["cpgs_by_signals"], notes["cpgs_significant"]
     head = (
@@ -96,6 +106,16 @@ def _summary(notes: dict[str, Any]) -> str:
     blocks = [
         f"{head}\nThe median size of a 95% credible set is {notes['median_set']:g}.",
         text_table(["Signals at a CpG", "CpGs"], enumerate(by_signals, 1)),
-        text_table(["Cell types", "Signals"], notes["verdicts"].items()),
+        _verdict_table(notes["verdicts"], notes["under_probe"]),
     ]
     return "\n\n".join(blocks)
+
+
+def _verdict_table(verdicts: dict[str, int], under_probe: dict[str, int] | None) -> str:
+    if under_probe is None:
+        return text_table(["Cell types", "Signals"], verdicts.items())
+    rows = [(name, n, n - under_probe[name], under_probe[name]) for name, n in verdicts.items()]
+    return (
+        text_table(["Cell types", "Signals", "Clear of the probe", "Under the probe"], rows)
+        + "\nA variant under the probe can change the reading without changing methylation."
+    )

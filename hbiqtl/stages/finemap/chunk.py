@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from hbiqtl.inputs.probes import are_probes, footprints
 from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.signals.bayes_factors import Prior
 from hbiqtl.models.signals.conditional import Estimates, Window, estimate, estimate_given
@@ -19,9 +21,10 @@ from hbiqtl.scan.locus import Batch, Locus, load
 from hbiqtl.scan.pairs import neg_log10
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.store.chunks import Writers
+from hbiqtl.store.genes import annotations_of
 from hbiqtl.store.schemas import per_type
 from hbiqtl.store.signals import MIN_PIP
-from hbiqtl.store.tables import by_type, columns_of, matrix_of, read_arrow, read_parquet
+from hbiqtl.store.tables import by_type, column_of, columns_of, matrix_of, read_arrow, read_parquet
 
 BATCH_PAIRS = 300_000
 """Until its batch is written, each signal holds a few numbers for every variant of its window."""
@@ -53,6 +56,8 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
         return {"signals": 0}
     stats = read_parquet(run.folder.part("cpg_stats", chunk))
     cpgs = pa.table(columns_of(stats) | columns_of(called)).take(rows)
+    probes = annotations_of(run.folder, cpgs["cpg_id"], [chunk])
+    cpgs = pa.table(columns_of(probes) | columns_of(cpgs))
     priors, donors = Priors.of(prior), priors_of(run) if job.model.platform else None
     for locus in load(run.dataset, next(run.cpgs(start + rows))):
         own, cpgs = cpgs[: len(locus.cpgs)], cpgs[len(locus.cpgs) :]
@@ -146,7 +151,7 @@ def _write_signals(
         "p_any": np.exp(estimates.log_p_any),
         "neg_log10_p": neg_log10(estimates.log_p_any),
         "variance_explained": np.maximum(estimates.explained / squares, 0),
-        "under_probe": pa.nulls(len(cpg), pa.bool_()),
+        "under_probe": _under_probe(locus, owners, signals),
         "beta_bulk": estimates.beta_bulk,
         "se_bulk": estimates.se_bulk,
         "purity": [signal.purity for signal in signals],
@@ -159,6 +164,20 @@ def _write_signals(
     sets = sets.take(np.repeat(np.arange(len(cpg)), sizes))
     members = _identity(locus, np.concatenate([signal.members for signal in signals]))
     writers["credible_sets"].add(columns_of(sets) | members | {"pip": np.concatenate(pips)})
+
+
+def _under_probe(locus: Locus, cpgs: pa.Table, signals: list[Signal]) -> pa.Array:
+    """Whether each credible set has a variant under its CpG's probe; null where there is none."""
+    variants, pos = locus.variants, cpgs["cpg_pos"].to_numpy()
+    known = (cpgs[name].fill_null(0).to_numpy() for name in ("probe_side", "probe_design"))
+    first, last = (pos + offset for offset in footprints(*known))
+    ends = variants.pos + pc.binary_length(variants.ref).to_numpy() - 1
+    under = [
+        ((variants.pos[signal.members] <= high) & (ends[signal.members] >= low)).any()
+        for signal, low, high in zip(signals, first, last, strict=True)
+    ]
+    is_probe = are_probes(column_of(cpgs, "cpg_id")) & (locus.dataset.scale != "as-is")
+    return pa.array(np.array(under), mask=~is_probe)
 
 
 def _write_variants(batch: Batch, found: Found, in_run: np.ndarray, writers: Writers) -> None:
