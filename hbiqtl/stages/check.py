@@ -14,6 +14,7 @@ from hbiqtl.dataset.selection import Selection, select_cpgs
 from hbiqtl.errors import examples
 from hbiqtl.inputs.genotypes import Genotypes, open_genotypes
 from hbiqtl.inputs.matrix import Block
+from hbiqtl.inputs.tables import form_of
 from hbiqtl.inputs.value_range import SCALE_NAMES
 from hbiqtl.parallel.tasks import worker_count
 from hbiqtl.priors.lookup import open_priors
@@ -137,6 +138,7 @@ def _genotypes(inspection: Inspection, passing: float | None) -> str:
         filters = f"about {passing:.0%} pass the filters"
     return (
         f"Genotypes: about {files.estimated_records:,} records; {filters}\n"
+        f"  Format: {', '.join(dict.fromkeys(source.form for source in files.sources))}\n"
         f"  Dosage field: {files.field(inspection.settings.dosage_field)}\n"
         f"  Least MAF: {inspection.settings.maf_bound(len(inspection.cohort.samples))}\n"
         f"  Contigs: {examples(list(files.contigs.values()), 25) or 'none in the header'}"
@@ -153,6 +155,7 @@ def _methylation(inspection: Inspection, head: _Head) -> str:
     return "\n".join(
         [
             f"Methylation: {extent}",
+            f"  Format: {form_of(settings.methylation)}",
             f"  Scale: {SCALE_NAMES[scale]}",
             f"  Contigs: {examples(index['chrom'].drop_null().unique().to_pylist(), 25)}",
             "  CpGs: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()),

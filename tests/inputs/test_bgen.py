@@ -44,7 +44,7 @@ def test_plinks_files_give_the_tables_of_the_vcf(tmp_path):
 
     def pairs(name, *files):
         genotypes = [item for path in files for item in ("--genotypes", path)]
-        assert "Dosage field: GP" in hbiqtl("check", *genotypes, *options)
+        assert "Format: BGEN" in hbiqtl("check", *genotypes, *options)
         hbiqtl("fit", *genotypes, *options, "--keep", 1, "--out", tmp_path / name, "--jobs", 1)
         return table(tmp_path / name, "pairs")
 

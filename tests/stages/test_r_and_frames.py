@@ -53,6 +53,18 @@ def test_r_files_give_the_same_tables(study, tmp_path):
     assert_same(fit(study, tmp_path / "run", **files).path, study)
 
 
+def test_a_panel_gives_the_same_proportions_in_every_form(study, tmp_path):
+    panel = study[1]["methylation"].iloc[:, 3:6].set_axis(["A", "B", "C"], axis=1)
+    panel.to_csv(tmp_path / "panel.csv")
+    mixed, found = panel @ study[1]["proportions"], []
+    for i, reference in enumerate([tmp_path / "panel.csv", R_FILES / "panel.rds", panel]):
+        out = hbiqtl.proportions(methylation=mixed, reference=reference, out=tmp_path / f"{i}.tsv")
+        found.append(pd.read_csv(out.path, sep="\t", index_col=0))
+    assert found[0].equals(found[1]) and found[0].equals(found[2])
+    np.testing.assert_allclose(found[0], study[1]["proportions"].T, atol=1e-4)
+    assert not [*tmp_path.glob("*.inputs")]
+
+
 def test_frames_give_the_same_tables_and_outlive_the_cache_and_a_move(study, tmp_path):
     before = {name: frame.copy() for name, frame in study[1].items()}
     assert_same(fit(study, tmp_path / "a" / "run").path, study)

@@ -34,7 +34,7 @@ _Handle = tuple[cyvcf2.VCF, _Checked]
 class Bcf(VariantFile):
     """A record is cyvcf2's."""
 
-    _suffix = ".bcf"
+    form, _suffix = "BCF", ".bcf"
 
     @staticmethod
     def _header(path: Path) -> bytes:

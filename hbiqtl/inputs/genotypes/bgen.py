@@ -53,6 +53,7 @@ class Bgen:
     estimated_records: int
     """Exact, here."""
     needs_index, autosomes = True, None
+    form = "BGEN, whose second allele is taken as ALT"
 
     @classmethod
     def inspect(cls, path: Path) -> "Bgen":

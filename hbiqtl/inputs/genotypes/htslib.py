@@ -58,6 +58,7 @@ def stated_autosomes(header: str) -> int | None:
 
 @dataclass(frozen=True)
 class VariantFile(ABC):
+    form = "VCF"
     path: Path
     samples: tuple[str, ...]
     declared_contigs: tuple[str, ...]

@@ -43,7 +43,7 @@ class PlinkSet:
     estimated_records: int
     """Exact, here."""
     has_dosages: bool
-    needs_index = True
+    needs_index, form = True, "PLINK"
 
     @classmethod
     def inspect(cls, named: Path) -> "PlinkSet":

@@ -6,6 +6,7 @@ beta <- outer(1:40, 1:120, function(cpg, person) (200 + (cpg * 31 + person^2 * c
 dimnames(beta) <- list(sprintf("cg%04d", 0:39), people)
 beta[2, 3] <- NA
 saveRDS(beta, "beta.rds")
+saveRDS(`colnames<-`(beta[, 4:6], c("A", "B", "C")), "panel.rds")
 
 covariates <- data.frame(
   age = 20L + (1:120 * 7L) %% 50L,
