@@ -1,5 +1,6 @@
 """What a stage returns, and the short tables of its summary."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +36,15 @@ def size_text(n_bytes: float) -> str:
         if n_bytes >= size:
             return f"{n_bytes / size:.1f} {unit}"
     return f"{max(n_bytes / 2**20, 1):.0f} MB"
+
+
+def log_p_text(neg_log10_p: float) -> str:
+    """A p-value from its logarithm, since it may itself underflow."""
+    if neg_log10_p <= 3:
+        return f"{10**-neg_log10_p:#.2g}"
+    whole = math.floor(neg_log10_p)
+    digits, _, carry = f"{10 ** (whole - neg_log10_p):.1e}".partition("e")
+    return f"{digits}e{int(carry) - whole}"
 
 
 def _cell(value: object) -> str:

@@ -92,6 +92,7 @@ def study(tmp_path_factory):
         replicate {out}/run --against {data}/replication.tsv --jobs 1;
         export {out}/run --format tsv --out {out}/results.tsv;
         export {out}/run --format dense --region 1 --out {out}/dense.tsv.gz --jobs 1;
+        export {out}/run --format locus --cpg {rest.split()[0]} --out {out}/locus.tsv;
         export {out}/run --format design --cpg {rest.split()[0]} --out {out}/design.tsv;
         plot {out}/run --figure swaps --out {out}/swaps.svg;
         plot {out}/run --figure genotype --out {out}/genotype.svg;
@@ -145,7 +146,7 @@ def test_pictures_and_copies_of_individuals_are_the_owners_alone(study):
     hbiqtl("report", study / "run", "--signals", 1, "--individuals")
     try:
         assert "names" in found_in(study / "run/report.html")
-        private = [study / "genotype.svg", study / "run/report.html"]
+        private = [study / "genotype.svg", study / "locus.tsv", study / "run/report.html"]
         private += [*(study / "run.cache").rglob("*"), *(study / "priors/priors").iterdir()]
         assert [path for path in private if path.is_file() and is_shared(path, study)] == []
     finally:

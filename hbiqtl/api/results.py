@@ -1,6 +1,6 @@
 """A folder of results, opened for reading."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +8,9 @@ import pyarrow as pa
 
 from hbiqtl.errors import InputError, as_input_errors, examples, shown, suggestion
 from hbiqtl.scan.completion import require_complete
+from hbiqtl.scan.search import Finder
+from hbiqtl.settings.report import Search
+from hbiqtl.settings.values import typed_value
 from hbiqtl.store import markers
 from hbiqtl.store.run import TABLES, RunFolder
 from hbiqtl.store.tables import read_parquet, row_groups
@@ -45,6 +48,26 @@ class ResultFolder:
                 hint = suggestion(column, present)
                 raise InputError(f"The table {shown(name)} has no column {shown(column)}.{hint}")
             return pa.concat_tables(read_parquet(path, wanted) for path in files).to_pandas()
+
+    def signals(
+        self,
+        *,
+        gene: str | Iterable[str] | None = None,
+        cpg: str | Iterable[str] | None = None,
+        variant: str | Iterable[str] | None = None,
+        region: str | None = None,
+    ) -> pd.DataFrame:
+        """The rows of the table "signals" that `hbiqtl show` finds. The rest is not read."""
+        given = {"gene": gene, "cpg": cpg, "variant": variant, "region": region}
+        values = {
+            spec.name: typed_value(spec, given[spec.name])
+            for spec in Search.specs()
+            if given[spec.name] is not None
+        }
+        with as_input_errors():
+            found = Finder(self._folder, Search(**values)).signals()
+        # An empty list matches nothing, though an option that is absent lets all through.
+        return (found[:0] if () in values.values() else found).to_pandas()
 
     def __repr__(self) -> str:
         return (

@@ -58,21 +58,27 @@ class Step(NamedTuple):
             return self.stage.module.run(settings)
 
     def _supply_needs(self) -> None:
-        """A stage on demand keeps the rules that the user last chose for it."""
         for stage in self.stage.needed(self.settings):
             folder = Folder(self.settings.run)
             # Without calls there is nothing to start from, and the stage itself says why.
             if not stage.on_demand or folder.record("call") is None:
                 continue
+            # Looked at first without the lock, which a folder that is only read cannot give.
+            if self._need(stage, folder).is_current(any_version=True):
+                continue
             with folder.turn(stage.name):
-                earlier = (folder.record(stage.name) or {}).get("settings", {})
-                own = self.settings.to_json()
-                chosen = {s.name for s in stage.settings.specs() if s.details.affects_results}
-                values = {name: earlier[name] for name in chosen & earlier.keys()}
-                values |= {name: own[name] for name in (*SHARED_KEYS, "overwrite") if name in own}
-                step = Step(stage.name, stage.settings.from_json(values))
+                step = self._need(stage, folder)
                 if not step.is_current(any_version=True):
                     if check_inputs := getattr(self.stage.module, "check_inputs", None):
                         check_inputs(self.settings)
                     log.info("`%s` needs `%s`, which runs first", self.command, stage.name)
                     step.run()
+
+    def _need(self, stage: Stage, folder: Folder) -> "Step":
+        """A stage on demand keeps the rules that the user last chose for it."""
+        earlier = (folder.record(stage.name) or {}).get("settings", {})
+        own = self.settings.to_json()
+        chosen = {s.name for s in stage.settings.specs() if s.details.affects_results}
+        values = {name: earlier[name] for name in chosen & earlier.keys()}
+        values |= {name: own[name] for name in (*SHARED_KEYS, "overwrite") if name in own}
+        return Step(stage.name, stage.settings.from_json(values))

@@ -18,6 +18,7 @@ from hbiqtl.report.figures.catalog import figures_of
 from hbiqtl.report.figures.downstream import category_labels, enrichment_tests
 from hbiqtl.report.figures.results import Results
 from hbiqtl.report.figures.style import NothingToDrawError, render, short
+from hbiqtl.result import log_p_text
 from hbiqtl.settings.report import Report
 from hbiqtl.store.additions import entries_of
 from hbiqtl.store.fingerprints import Fingerprint
@@ -129,14 +130,7 @@ def number(value: float, places: int | None = 2) -> str:
     return f"{value:z.3g}" if places is None else f"{value:z.{places}f}"
 
 
-@_absent_as_dash
-def log_p_value(neg_log10_p: float) -> str:
-    """Works from the logarithm, since the p-value itself may underflow."""
-    if neg_log10_p <= 3:
-        return f"{10**-neg_log10_p:#.2g}"
-    whole = math.floor(neg_log10_p)
-    digits, _, carry = f"{10 ** (whole - neg_log10_p):.1e}".partition("e")
-    return f"{digits}e{int(carry) - whole}"
+log_p_value = _absent_as_dash(log_p_text)
 
 
 def p_value(p: float) -> str:

@@ -4,8 +4,10 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hbiqtl.dataset.cpgs import Cpgs
 from hbiqtl.dataset.dataset import Dataset
@@ -93,6 +95,22 @@ class Batch:
 
     def distance(self, cpg: np.ndarray, variant: np.ndarray) -> np.ndarray:
         return self.locus.variants.pos[variant] - self.cpgs.pos[cpg]
+
+    def identity(self, cpg: np.ndarray, variant: np.ndarray) -> dict[str, Any]:
+        """The columns of schemas.PAIR_IDENTITY."""
+        variants, chrom = self.locus.variants, pa.repeat(self.locus.chrom, len(cpg))
+        return {
+            "cpg_id": self.cpgs.ids.take(cpg),
+            "cpg_chrom": chrom,
+            "cpg_pos": self.cpgs.pos[cpg],
+            "variant_id": variants.ids.take(variant),
+            "chrom": chrom,
+            "pos": variants.pos[variant],
+            "ref": variants.ref.take(variant),
+            "alt": variants.alt.take(variant),
+            "distance": self.distance(cpg, variant),
+            "af": variants.af[variant],
+        }
 
 
 def load(dataset: Dataset, cpgs: Cpgs, variants: Variants | None = None) -> Iterator[Locus]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from hbiqtl.models.scan import emiwls
 from hbiqtl.models.scan.association import Tests, associate, cross_products
@@ -73,20 +72,9 @@ class Pairs:
     def columns(self, bulk: tuple[np.ndarray, np.ndarray], hbi: emiwls.Estimates) -> dict[str, Any]:
         """The columns of schemas.pairs."""
         batch, tests = self.batch, self.tests
-        variants, cell_types = batch.locus.variants, batch.locus.dataset.cell_types
-        variant, log_p_any = pa.array(tests.variant), tests.log_p_any
-        chrom = pa.repeat(batch.locus.chrom, len(tests))
+        cell_types, log_p_any = batch.locus.dataset.cell_types, tests.log_p_any
         return {
-            "cpg_id": batch.cpgs.ids.take(tests.cpg),
-            "cpg_chrom": chrom,
-            "cpg_pos": batch.cpgs.pos[tests.cpg],
-            "variant_id": variants.ids.take(variant),
-            "chrom": chrom,
-            "pos": variants.pos[tests.variant],
-            "ref": variants.ref.take(variant),
-            "alt": variants.alt.take(variant),
-            "distance": batch.distance(tests.cpg, tests.variant),
-            "af": variants.af[tests.variant],
+            **batch.identity(tests.cpg, tests.variant),
             "n": batch.responses.n[tests.cpg],
             "p_any": np.exp(log_p_any),
             "neg_log10_p": neg_log10(log_p_any),

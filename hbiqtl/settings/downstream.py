@@ -10,6 +10,9 @@ from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
 from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls, OnRun, Resources, Sharded
 
+FINEMAP_TABLES = ("signals", "credible_sets")
+MAX_DIGITS = 17
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finemap(OnRun, MovedInputs, Sharded):
@@ -191,6 +194,7 @@ class Export(OnRun, ChosenCpgs, MovedInputs, Resources):
     tsv     one of the folder's tables, as text
     hbi     the layout of the HBI authors' R script
     dense   every pair of the chosen CpGs or region, bgzipped and indexed for tabix
+    locus   one CpG's statistics with their LD matrix, for susieR and coloc
     smr     SMR's query format, for one cell type
     design  one pair's design matrix, to check with lm()
 
@@ -198,10 +202,18 @@ class Export(OnRun, ChosenCpgs, MovedInputs, Resources):
         hbiqtl export run --format dense --cpg cg00000029 --out cg00000029.tsv.gz
     """
 
-    format: Literal["tsv", "hbi", "dense", "smr", "design"] = setting(help="The layout.")
+    format: Literal["tsv", "hbi", "dense", "locus", "smr", "design"] = setting(help="The layout.")
     out: Path = setting(affects_results=False, help="The file to write; .gz compresses it.")
     table: str | None = setting(
-        None, metavar="NAME", help="For tsv: the table, such as pairs or coloc. Default: meqtls."
+        None,
+        metavar="NAME",
+        help="For tsv: the table, such as coloc. Default: signals, or before finemap, meqtls.",
+    )
+    digits: int | None = setting(
+        None,
+        minimum=1,
+        maximum=MAX_DIGITS,
+        help="For tsv: significant digits; 17 keeps all. Default: 4 for signals and credible_sets.",
     )
     cpg_file: Path | None = setting(None, reads=True, help="Only these CpGs, one ID a line.")
     region: str | None = setting(
@@ -210,19 +222,30 @@ class Export(OnRun, ChosenCpgs, MovedInputs, Resources):
     variant: str | None = setting(
         None, metavar="ID", help="For design: an ID or chrom:pos:ref:alt. Default: the CpG's lead."
     )
-    cell_type: str | None = setting(None, metavar="NAME", help="For smr. Default: bulk.")
+    cell_type: str | None = setting(None, metavar="NAME", help="For smr and locus. Default: bulk.")
+    flank: int | None = setting(
+        None, minimum=1, metavar="BP", help="For locus: only variants this near the CpG."
+    )
     per_sd: bool = setting(
         False, help="For hbi: effects per SD of the dosage, like the R script, not per ALT allele."
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        formats = {"table": "tsv", "variant": "design", "cell_type": "smr", "per_sd": "hbi"}
-        for name, form in formats.items():
-            if getattr(self, name) and self.format != form:
-                raise InputError(f"--{name.replace('_', '-')} belongs to --format {form}.")
-        if self.format == "design" and (len(self.cpg) != 1 or self.cpg_file or self.region):
-            raise InputError("--format design is for one pair: give one --cpg, and no region.")
+        for name, formats in (
+            ("table", ["tsv"]),
+            ("digits", ["tsv"]),
+            ("variant", ["design"]),
+            ("cell_type", ["smr", "locus"]),
+            ("flank", ["locus"]),
+            ("per_sd", ["hbi"]),
+        ):
+            if getattr(self, name) and self.format not in formats:
+                option = name.replace("_", "-")
+                raise InputError(f"--{option} belongs to --format {' or '.join(formats)}.")
+        is_one = len(self.cpg) == 1 and not (self.cpg_file or self.region)
+        if self.format in ("design", "locus") and not is_one:
+            raise InputError(f"--format {self.format} is for one CpG: give one --cpg, and no more.")
         if (self.format == "dense" or self.per_sd) and not (
             self.cpg or self.cpg_file or self.region
         ):

@@ -1,4 +1,4 @@
-"""Settings of report and plot."""
+"""Settings of show, report and plot."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,12 +6,47 @@ from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
-from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls
+from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls, parse_region
 
 FORMATS = (".png", ".svg", ".pdf")
 SIGNAL_FIGURES = ("effects", "locus", "genotype")
 MAX_SIGNALS = 50
 FLANK = 250_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search(ChosenCpgs):
+    gene: tuple[str, ...] = setting((), metavar="NAME", help="Only this gene's CpGs. Repeats.")
+    variant: tuple[str, ...] = setting(
+        (),
+        metavar="ID",
+        help="Only credible sets that hold this ID, chrom:pos or chrom:pos:ref:alt. Repeats.",
+    )
+    region: str | None = setting(
+        None, metavar="CHR[:START-END]", help="Only the CpGs in this region."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.region is not None:
+            parse_region(self.region)
+
+    def genes(self) -> list[str]:
+        return [name.strip() for item in self.gene for name in item.split(",")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Show(Search):
+    """Print the signals of a gene, a CpG, a variant or a region.
+
+    A signal must match every kind of option that is given. With none, the strongest are shown.
+
+    Example:
+        hbiqtl show run --gene UBE2L3
+    """
+
+    run: Path = setting(positional=True, help="A folder that fit wrote.")
+    top: int = setting(50, minimum=1, help="The most signals to print; the strongest are kept.")
 
 
 @dataclass(frozen=True, kw_only=True)

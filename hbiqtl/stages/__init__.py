@@ -12,11 +12,19 @@ from types import ModuleType
 from typing import Any, Literal
 
 from hbiqtl.settings.base import Settings
-from hbiqtl.settings.downstream import Clump, Coloc, Enrich, Export, Finemap, Replicate
+from hbiqtl.settings.downstream import (
+    FINEMAP_TABLES,
+    Clump,
+    Coloc,
+    Enrich,
+    Export,
+    Finemap,
+    Replicate,
+)
 from hbiqtl.settings.markers import EstimateProportions, SelectModels
 from hbiqtl.settings.pipeline import Run
 from hbiqtl.settings.priors import Priors
-from hbiqtl.settings.report import Plot, Report
+from hbiqtl.settings.report import Plot, Report, Show
 from hbiqtl.settings.scan import Call, Check, Fit, Prepare
 from hbiqtl.settings.simulate import Simulate
 
@@ -40,6 +48,10 @@ class Stage:
         return [STAGES[need if isinstance(need, str) else need(settings)] for need in self.needs]
 
 
+def _exported(settings: Export) -> str:
+    return "finemap" if settings.table in FINEMAP_TABLES else "fit"
+
+
 # In the order of a study. The Makefile reads its targets from these lines.
 _TABLE = [
     Stage("simulate", Simulate, "results"),
@@ -55,7 +67,8 @@ _TABLE = [
     Stage("coloc", Coloc, "rows", needs=("call", "clump")),
     Stage("enrich", Enrich, "rows", needs=("call",)),
     Stage("replicate", Replicate, "rows", needs=("call",)),
-    Stage("export", Export, "file", needs=("fit",)),
+    Stage("show", Show, "nothing", needs=("finemap",)),
+    Stage("export", Export, "file", needs=(_exported,)),
     Stage("plot", Plot, "file", needs=("call",)),
     Stage("report", Report, "results", needs=("call",)),
 ]

@@ -1,11 +1,13 @@
 """Our own tables: Parquet stamped with the format version, and Arrow files that are mapped."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
@@ -154,7 +156,7 @@ def row_groups(
                 table = upgrade_table(path, table) if is_old else table
                 return table if columns is None else table.select(columns)
 
-            yield today(schema.empty_table().select(stored or schema.names))
+            yield today(pa.Table.from_batches([], schema).select(stored or schema.names))
             for group in range(file.num_row_groups) if only is None else only:
                 yield today(file.read_row_group(group, stored, use_threads=False))
     except pa.ArrowInvalid as error:
@@ -165,6 +167,24 @@ def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
     """One file of ours."""
     empty, *groups = row_groups(path, columns)
     return pa.concat_tables(groups or [empty])
+
+
+def rows_where(
+    path: Path,
+    keys: Sequence[str],
+    wanted: Callable[[pa.Table], pa.ChunkedArray],
+    columns: Sequence[str] | None = None,
+) -> pa.Table:
+    """The rows that `wanted` marks by their `keys`. Other columns are read only where it does."""
+    masks = map(wanted, islice(row_groups(path, keys), 1, None))
+    hits = {number: mask for number, mask in enumerate(masks) if pc.any(mask).as_py()}
+    groups = row_groups(path, columns, hits)
+    parts = [next(groups)]
+    for group, mask in zip(groups, hits.values(), strict=True):
+        parts.append(group.filter(mask))
+        # Arrow would hold on to the memory of several groups.
+        pa.default_memory_pool().release_unused()
+    return pa.concat_tables(parts)
 
 
 def matrix_of(table: pa.Table, names: Sequence[str]) -> np.ndarray:

@@ -34,6 +34,29 @@ def body_lines(table: pa.Table, exact: bool = False) -> bytes:
     return b"".join(parts)
 
 
+def rounded(table: pa.Table, digits: int) -> pa.Table:
+    """To so many significant digits. A logarithm of p gets three more, for its whole part."""
+    for number, field in enumerate(table.schema):
+        own = digits + 3 * field.name.startswith("neg_log10_p")
+        if (
+            pa.types.is_floating(field.type)
+            and own <= np.finfo(field.type.to_pandas_dtype()).precision
+        ):
+            table = table.set_column(number, field, _round(table[number], own).cast(field.type))
+    return table
+
+
+def _round(column: pa.ChunkedArray, digits: int) -> pa.ChunkedArray:
+    """By way of text, since most powers of ten are inexact and would leave a tail of digits."""
+    x = column.to_numpy().astype(np.float64)
+    usual = np.isfinite(x) & (x != 0)
+    log = np.log10(np.abs(np.where(usual, x, 1)))
+    power = np.floor(log) - digits + 1
+    parts = (np.copysign(np.rint(10 ** (log - power)), x), power)
+    text = pc.binary_join_element_wise(*(pc.cast(a.astype(int), pa.string()) for a in parts), "e")
+    return pc.if_else(usual, text.cast(pa.float64()), column)
+
+
 def _cells(column: pa.Array, exact: bool) -> pa.Array:
     if pa.types.is_boolean(column.type):
         return pc.if_else(column, "TRUE", "FALSE")

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hbiqtl.accelerate import kernel
+from hbiqtl.models.attribution import CALL_LFSR as CALL_LFSR
 from hbiqtl.models.attribution.kernels import Shapes, evaluate
 
 CORRELATIONS = (1.0, 0.9, 0.5, 0.0)
 PROPORTION_ERROR = 0.15
 PSEUDO_OBSERVATIONS = 10
-CALL_LFSR = 0.05
 MIN_LEADS_FOR_PATTERNS = 30
 SLICE = 512
 LIKELIHOOD_ENTRIES = 8_000_000

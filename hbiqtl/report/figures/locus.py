@@ -43,12 +43,9 @@ class LocusStatistics:
         pairs = Pairs.test(batch, cpg, variant)
         fit = pairs.least_squares(np.ones(len(cpg), bool))
         beta_bulk, se_bulk = pairs.bulk(fit)
-        near = locus.variants.take(variant)
-        columns = {"variant_id": near.ids, "pos": near.pos, "ref": near.ref, "alt": near.alt}
-        variants = pa.table(columns).to_pandas()
-        variants = variants.assign(chrom=locus.chrom, af=near.af, row=variant)
+        variants = pa.table(batch.identity(cpg, variant)).to_pandas()
         variants = variants.assign(
-            distance=batch.distance(cpg, variant),
+            row=variant,
             neg_log10_p=neg_log10(pairs.tests.log_p_any),
             neg_log10_p_bulk=neg_log10(pairs.tests.log_p_bulk),
             beta_bulk=beta_bulk,

@@ -14,14 +14,14 @@ import pyarrow.compute as pc
 from hbiqtl.models.attribution.mixture import CALL_LFSR, lineage_patterns
 from hbiqtl.models.lineage import Lineage
 from hbiqtl.models.scan.multiple_testing import passes_published
-from hbiqtl.report.figures.reading import flagged_rows, rows_of_cpgs, rows_where
+from hbiqtl.report.figures.reading import flagged_rows, rows_of_cpgs
 from hbiqtl.report.figures.results import Results
 from hbiqtl.scan.calls import IDENTITY, covers_published
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.store.genes import annotations_of
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import per_type
-from hbiqtl.store.tables import row_groups
+from hbiqtl.store.tables import row_groups, rows_where
 
 Types = tuple[str, ...]
 PAIR_KEY = ["cpg_id", "chrom", "pos", "ref", "alt"]
@@ -53,11 +53,11 @@ class RunResults(Results):
         """The tested CpGs, in the order of the genome."""
         names = ["cpg_id", "chrom", "cpg_pos", "distance", "neg_log10_p", "significant"]
         cpgs = rows_where(
-            [self.run.path / "cpgs.parquet"],
-            "status",
-            lambda status: pc.equal(status, "tested"),
+            self.run.path / "cpgs.parquet",
+            ["status"],
+            lambda rows: pc.equal(rows["status"], "tested"),
             [*names, "variant_at_cpg"],
-        )
+        ).to_pandas()
         if self.published:
             cpgs["significant"] = cpgs["cpg_id"].isin(self.leads["cpg_id"])
         return cpgs

@@ -14,21 +14,23 @@ from hbiqtl.result import Result
 from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.run import OpenRun
-from hbiqtl.settings.downstream import Export
+from hbiqtl.settings.downstream import FINEMAP_TABLES, MAX_DIGITS, Export
 from hbiqtl.stages.export.design import design_table
 from hbiqtl.stages.export.layouts import hbi_layout
+from hbiqtl.stages.export.locus import locus_tables
 from hbiqtl.stages.export.output import encoded, ending
 from hbiqtl.stages.export.pairs import DENSE_HEADER_MARK, write_pairs
-from hbiqtl.stages.export.selection import is_selective, selected
+from hbiqtl.stages.export.selection import category_of, is_selective, one_cpg, selected
 from hbiqtl.store import markers
 from hbiqtl.store.atomic import atomic_path
-from hbiqtl.store.downstream import BULK, dense
+from hbiqtl.store.downstream import dense
 from hbiqtl.store.outputs import require_free
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import read_parquet, row_groups
-from hbiqtl.store.tsv import body_lines, header_line
+from hbiqtl.store.tsv import body_lines, header_line, rounded
 
 MAX_TBI_POSITION = 2**29
+DIGITS = 4
 
 
 def run(settings: Export) -> Result:
@@ -37,7 +39,10 @@ def run(settings: Export) -> Result:
         require_complete(folder)
     _require_free(out, settings)
     if settings.format == "tsv":
-        return _wrote(_write(settings, _stored(folder, settings)), out)
+        name = (settings.table or _main_table(folder)).removesuffix(".parquet")
+        digits = settings.digits or (DIGITS if name in FINEMAP_TABLES else MAX_DIGITS)
+        parts = (rounded(rows, digits) for rows in _stored(folder, name, settings))
+        return _wrote(_write(settings, parts), out, f", from {name}.parquet" * (not settings.table))
     if settings.format == "hbi" and not is_selective(settings):
         kept = (rows for path in folder.parts("pairs") for rows in row_groups(path))
         return _wrote(_write(settings, (hbi_layout(rows, folder.cell_types) for rows in kept)), out)
@@ -48,9 +53,13 @@ def run(settings: Export) -> Result:
         else selected(settings, run.dataset.planned, run.folder.autosomes)
     )
     if settings.format == "design":
-        table, variant = design_table(run, settings, rows)
+        table, variant = design_table(one_cpg(run, settings, rows), settings)
         count = _write(settings, [table], private=True)
         return _wrote(count, out, f", for {settings.cpg[0]} and {variant}. Only you can read it.")
+    if settings.format == "locus":
+        blocks = locus_tables(one_cpg(run, settings, rows), settings)
+        # A cohort's own LD, in full, says much about its members' genotypes.
+        return _wrote(_write(settings, blocks, private=True), out, ". Only you can read it.")
     if settings.format == "dense":
         return _write_indexed(run, settings, rows)
     with atomic_path(out, replace=settings.overwrite) as partial:
@@ -77,15 +86,19 @@ def _write(settings: Export, tables: Iterable[pa.Table], private: bool = False) 
     return count
 
 
-def _stored(folder: RunFolder, settings: Export) -> Iterator[pa.Table]:
+def _main_table(folder: RunFolder) -> str:
+    if folder.stored_scan() is None:
+        return "markers"
+    folder.require("call")
+    return "signals" if folder.record("finemap") else "meqtls"
+
+
+def _stored(folder: RunFolder, name: str, settings: Export) -> Iterator[pa.Table]:
     is_run = folder.stored_scan() is not None
     tables = {path.stem: [path] for path in sorted(folder.path.glob("[!.]*.parquet"))}
     if is_run:
         tables |= {name: folder.parts(name) for name in ("pairs", "variants")}
-    name = (settings.table or ("meqtls" if is_run else "markers")).removesuffix(".parquet")
     if name not in tables:
-        if settings.table is None:
-            folder.require("call")
         raise InputError(
             f"{folder.path}: has no table {shown(name)}; it has {examples([*tables], 30)}."
         )
@@ -110,13 +123,11 @@ def _all_cpgs(folder: RunFolder, is_run: bool) -> pa.Table:
 
 def _smr_rows(run: OpenRun, settings: Export) -> np.ndarray:
     """The CpGs chosen, or else those with a meQTL in the cell type."""
-    names, name = [*run.folder.cell_types, BULK], settings.cell_type or BULK
-    if name not in names:
-        raise InputError(f"--cell-type is {shown(name)}; choose from {examples(names, 21)}.")
+    category = category_of(settings, run.folder.cell_types)
     if is_selective(settings):
         return selected(settings, run.dataset.planned, run.folder.autosomes)
     parts = CalledPairs(run.folder, "calibrated").stream()
-    ids = [p["cpg_id"].filter(pc.equal(p["category"], names.index(name))).unique() for p in parts]
+    ids = [p["cpg_id"].filter(pc.equal(p["category"], category)).unique() for p in parts]
     return np.flatnonzero(pc.is_in(run.dataset.planned["cpg_id"], pa.concat_arrays(ids)))
 
 

@@ -4,25 +4,18 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.errors import InputError, shown
+from hbiqtl.genome.variant_names import VariantNames
 from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.scan.association import find_leads
-from hbiqtl.models.scan.responses import STATUSES
-from hbiqtl.scan.dense import dense_batches
 from hbiqtl.scan.locus import Batch
 from hbiqtl.scan.pairs import Pairs
-from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Export
 from hbiqtl.store.tables import by_type
 
 
-def design_table(run: OpenRun, settings: Export, rows: np.ndarray) -> tuple[pa.Table, str]:
+def design_table(batch: Batch, settings: Export) -> tuple[pa.Table, str]:
     """The table, and the variant's ID. Prefixes keep any two of the users' names apart."""
-    dataset = run.dataset
-    if len(rows) > 1:
-        names = ", ".join(dataset.planned["cpg_id"].take(rows).to_pylist())
-        raise InputError(f"--format design is for one CpG; choose among {names}.")
-    (batch,) = dense_batches(dataset, next(run.cpgs(rows)))
-    variant = _variant(batch, settings)
+    dataset, variant = batch.locus.dataset, _variant(batch, settings)
     proportions, dosage = (
         dataset.design.proportions.T,
         batch.locus.dosages.values[variant].astype(np.float64),
@@ -41,30 +34,19 @@ def design_table(run: OpenRun, settings: Export, rows: np.ndarray) -> tuple[pa.T
 
 def _variant(batch: Batch, settings: Export) -> int:
     cpg, variant = batch.all_pairs()
-    variants, name = batch.locus.variants, shown(settings.cpg[0])
-    if not len(cpg):
-        why = STATUSES[batch.responses.status[0]] if batch.responses.status[0] else "no_variants"
-        raise InputError(f"{settings.run}: the CpG {name} was not tested ({why}).")
     if settings.variant is None:
         log_p = Pairs.test(batch, cpg, variant).tests.log_p_least
         return int(variant[find_leads(cpg, log_p, batch.distance(cpg, variant))[0]])
-    labels = zip(
-        variants.pos,
-        *(a.to_pylist() for a in (variants.ids, variants.ref, variants.alt)),
-        strict=True,
-    )
-    found = [
-        number
-        for number, (pos, own, ref, alt) in enumerate(labels)
-        if settings.variant in (own, f"{batch.locus.chrom}:{pos}:{ref}:{alt}")
-    ]
+    names = VariantNames([settings.variant], batch.locus.dataset.record["autosomes"])
+    found = variant[[row in names for row in pa.table(batch.identity(cpg, variant)).to_pylist()]]
+    name = shown(settings.cpg[0])
     if len(found) != 1:
         raise InputError(
             f"{settings.run}: {len(found) or 'none'} of the variants tested for {name} "
-            f"{'are' if found else 'is'} called {shown(settings.variant)}. Give an ID from the "
-            f"results, or {batch.locus.chrom}:POS:REF:ALT."
+            f"{'are' if len(found) else 'is'} called {shown(settings.variant)}. Give an ID from "
+            f"the results, or {batch.locus.chrom}:POS:REF:ALT."
         )
-    return found[0]
+    return int(found[0])
 
 
 def _covariates(batch: Batch) -> dict[str, np.ndarray]:

@@ -21,7 +21,7 @@ def hbi_layout(pairs: pa.Table, cell_types: list[str], unit: np.ndarray | float 
     return pa.table(
         {
             "probe": pairs["cpg_id"],
-            "probe_position": pc.subtract(pairs["pos"], pairs["distance"]),
+            "probe_position": pairs["cpg_pos"],
             "snp": pairs["variant_id"],
             "chr": pairs["chrom"],
             "bp": pairs["pos"],
@@ -37,8 +37,19 @@ def hbi_layout(pairs: pa.Table, cell_types: list[str], unit: np.ndarray | float 
 
 def smr_repeats(ids: pa.Array) -> pa.Array:
     """The IDs, as SMR is given them, that stand for several variants."""
-    counts = _smr_word(ids).value_counts()
+    return repeated(_smr_word(ids))
+
+
+def repeated(ids: pa.Array) -> pa.Array:
+    counts = ids.value_counts()
     return counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+
+
+def places_for_repeats(ids: pa.Array, pairs: pa.Table, repeats: pa.Array) -> pa.Array:
+    if not len(repeats):
+        return ids
+    place = (pairs[name].cast(pa.string()) for name in ("chrom", "pos", "ref", "alt"))
+    return pc.if_else(pc.is_in(ids, repeats), pc.binary_join_element_wise(*place, ":"), ids)
 
 
 def _smr_word(text: pa.Array) -> pa.Array:
@@ -46,26 +57,26 @@ def _smr_word(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, '[^!-~]|[,;"]', "_")
 
 
-def smr_layout(pairs: pa.Table, beta: np.ndarray, se: np.ndarray, repeats: pa.Array) -> pa.Table:
-    """SMR reads chromosomes as numbers, and wants no gaps and one variant for each ID."""
-    names = pairs["chrom"].combine_chunks().dictionary_encode()
+def _smr_chrom(chrom: pa.ChunkedArray) -> pa.Array:
+    """SMR reads chromosomes as numbers."""
+    names = chrom.combine_chunks().dictionary_encode()
     keys = [contig_key(name, MAX_AUTOSOMES) for name in names.dictionary.to_pylist()]
-    chrom = pa.array([_SMR_NUMBERS.get(key, key) for key in keys], pa.string()).take(names.indices)
-    snp, probe = _smr_word(pairs["variant_id"]), _smr_word(pairs["cpg_id"])
-    if len(repeats):
-        place = (pairs[name].cast(pa.string()) for name in ("chrom", "pos", "ref", "alt"))
-        keys = _smr_word(pc.binary_join_element_wise(*place, ":"))
-        snp = pc.if_else(pc.is_in(snp, repeats), keys, snp)
+    return pa.array([_SMR_NUMBERS.get(key, key) for key in keys], pa.string()).take(names.indices)
+
+
+def smr_layout(pairs: pa.Table, beta: np.ndarray, se: np.ndarray, repeats: pa.Array) -> pa.Table:
+    """SMR wants no gaps and one variant for each ID."""
+    snp = places_for_repeats(_smr_word(pairs["variant_id"]), pairs, repeats)
     table = {
-        "SNP": snp,
-        "Chr": chrom,
+        "SNP": _smr_word(snp) if len(repeats) else snp,
+        "Chr": _smr_chrom(pairs["chrom"]),
         "BP": pairs["pos"],
         "A1": pairs["alt"],
         "A2": pairs["ref"],
         "Freq": pairs["af"],
-        "Probe": probe,
-        "Probe_Chr": chrom,
-        "Probe_bp": pc.subtract(pairs["pos"], pairs["distance"]),
+        "Probe": _smr_word(pairs["cpg_id"]),
+        "Probe_Chr": _smr_chrom(pairs["cpg_chrom"]),
+        "Probe_bp": pairs["cpg_pos"],
         "Gene": _smr_word(pc.replace_substring(pairs["gene"], ";", "|")),
         "Orientation": pairs["gene_strand"],
         "b": beta,

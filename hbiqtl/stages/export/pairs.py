@@ -14,15 +14,15 @@ import pyarrow.compute as pc
 from hbiqtl.genome.places import between
 from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.dense import dense_batches, unshrunk
-from hbiqtl.scan.locus import Batch
 from hbiqtl.scan.pairs import Pairs
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Export
 from hbiqtl.stages.export.layouts import hbi_layout, smr_layout, smr_repeats
 from hbiqtl.stages.export.output import encoded, ending
+from hbiqtl.stages.export.selection import category_of
 from hbiqtl.store import schemas
 from hbiqtl.store.atomic import PARTIAL_PREFIX
-from hbiqtl.store.downstream import BULK, dense
+from hbiqtl.store.downstream import dense
 from hbiqtl.store.genes import annotations_of
 from hbiqtl.store.tables import by_type, columns_of, table_of
 from hbiqtl.store.tsv import body_lines, header_line
@@ -123,12 +123,12 @@ def _tables(task: Task) -> Iterator[pa.Table]:
     (cpgs,), types = task.run.cpgs(task.rows), dataset.cell_types
     variants = dataset.genotypes.read(cpgs.contig, *task.span) if task.span else None
     if task.genes is not None:
-        category = [*types, BULK].index(settings.cell_type or BULK)
+        category = category_of(settings, types)
         for batch in dense_batches(dataset, cpgs):
             cpg, variant = batch.all_pairs()
             estimates = unshrunk(batch, cpg, variant, np.full(len(cpg), category))
             genes = task.genes.take(pc.index_in(batch.cpgs.ids, cpgs.ids).take(cpg))
-            named = pa.table(_identity(batch, cpg, variant) | columns_of(genes))
+            named = pa.table(batch.identity(cpg, variant) | columns_of(genes))
             yield smr_layout(named, *estimates, task.repeats)
         return
     priors, locus, locus_priors = priors_of(task.run), None, None
@@ -149,14 +149,3 @@ def _tables(task: Task) -> Iterator[pa.Table]:
             se = np.sqrt(np.diagonal(fit.covariance, axis1=1, axis2=2))
             columns |= by_type("ls_beta", types, fit.beta) | by_type("ls_se", types, se)
             yield table_of(dense(types), columns)
-
-
-def _identity(batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> dict[str, pa.Array]:
-    own = batch.locus.variants
-    columns = {"variant_id": own.ids, "pos": own.pos, "ref": own.ref, "alt": own.alt, "af": own.af}
-    pairs = {
-        "cpg_id": batch.cpgs.ids.take(cpg),
-        "chrom": pa.repeat(batch.locus.chrom, len(cpg)),
-        "distance": batch.distance(cpg, variant),
-    }
-    return pairs | {name: values.take(variant) for name, values in columns.items()}

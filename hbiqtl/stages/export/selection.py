@@ -1,4 +1,4 @@
-"""Which CpGs an export is for."""
+"""Which CpGs, and which cell type, an export is for."""
 
 import logging
 
@@ -7,13 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.dataset.cpgs import named
-from hbiqtl.errors import InputError, examples
+from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.contigs import count_autosomes
 from hbiqtl.genome.places import Genome
 from hbiqtl.inputs.probes import base_ids
 from hbiqtl.inputs.tables import read_ids
+from hbiqtl.models.scan.responses import STATUSES
+from hbiqtl.scan.dense import dense_batches
+from hbiqtl.scan.locus import Batch
+from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.common import parse_region
 from hbiqtl.settings.downstream import Export
+from hbiqtl.store.downstream import BULK
 
 log = logging.getLogger(__name__)
 
@@ -50,3 +55,24 @@ def selected(settings: Export, cpgs: pa.Table, autosomes: int | None) -> np.ndar
     if not chosen.any():
         raise InputError(f"{settings.run}: none of its CpGs is among those chosen.")
     return np.flatnonzero(chosen)
+
+
+def one_cpg(run: OpenRun, settings: Export, rows: np.ndarray) -> Batch:
+    """rows: of the dataset's `planned`, as `selected` gives them."""
+    if len(rows) > 1:
+        names = ", ".join(run.dataset.planned["cpg_id"].take(rows).to_pylist())
+        raise InputError(f"--format {settings.format} is for one CpG; choose among {names}.")
+    (batch,) = dense_batches(run.dataset, next(run.cpgs(rows)))
+    if not len(batch.all_pairs()[0]):
+        why = STATUSES[batch.responses.status[0]] if batch.responses.status[0] else "no_variants"
+        name = shown(settings.cpg[0])
+        raise InputError(f"{settings.run}: the CpG {name} was not tested ({why}).")
+    return batch
+
+
+def category_of(settings: Export, cell_types: list[str]) -> int:
+    """The cell type's number; bulk comes after the last."""
+    names, name = [*cell_types, BULK], settings.cell_type or BULK
+    if name not in names:
+        raise InputError(f"--cell-type is {shown(name)}; choose from {examples(names, 21)}.")
+    return names.index(name)

@@ -4,6 +4,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from hbiqtl.stages.export import locus as export_locus
 from hbiqtl.stages.export import pairs as export_pairs
-from hbiqtl.store.tsv import body_lines, header_line
+from hbiqtl.store.tsv import body_lines, header_line, rounded
 from tests.cohorts import inputs, small_cohort
 from tests.support import hbiqtl, program, refusal, shared
 
@@ -47,6 +49,14 @@ def test_text_stays_text():
     found = pd.read_csv(io.BytesIO(text), sep="\t", keep_default_na=False)
     assert found["'=name"].tolist() == ["'" + word for word in words[:4]] + [*words[4:8], "NA"]
     assert (found.x == -1.5).all()
+
+
+def test_rounding_keeps_the_range_and_leaves_no_tail():
+    values = [1.23456e-300, -0.000999996, 123456.0, 0.0, 5e-324, np.inf, np.nan, None]
+    table = pa.table({"p": values, "x": pa.array([0.1 + 1e-6] * 8, pa.float32())})
+    words = body_lines(rounded(table, 4)).decode().split()
+    assert words[::2] == ["1.235e-300", "-0.001", "123500", "0", "5e-324", "inf", "NA", "NA"]
+    assert set(words[1::2]) == {"0.1"}
 
 
 def test_dense_holds_every_pair_and_agrees_with_the_scan(study, dense):
@@ -148,6 +158,54 @@ def test_smr_has_whole_windows_of_the_cpgs_with_a_meqtl(study, dense, calls, tmp
     assert found.Chr.dtype == np.int64
     assert_allclose(both[["b", "se"]], both[[f"{prefix}beta_{name}", f"{prefix}se_{name}"]], 1e-7)
     assert_allclose(found.p, 2 * stats.norm.sf(np.abs(found.b / found.se)))
+
+
+def planted(study, n):
+    """The strongest CpG that has one causal variant, and gaps if n says so."""
+    truth = pd.read_csv(study.folder / "truth.tsv", sep="\t").dropna(subset="variant_id")
+    leads = pd.read_parquet(study.run / "meqtls.parquet").query(f"is_lead and {n}")
+    single = truth.drop_duplicates("cpg_id", keep=False)[["cpg_id", "variant_id"]]
+    return single.merge(leads[["cpg_id", "p_bulk"]]).sort_values("p_bulk").iloc[0]
+
+
+@pytest.mark.parametrize("bulk", [True, False])
+def test_a_locus_has_the_ld_of_its_statistics(study, dense, tmp_path, monkeypatch, bulk):
+    monkeypatch.setattr(export_locus, "BLOCK_VARIANTS", 30)
+    cpg, name = planted(study, "n < 250").cpg_id, "bulk" if bulk else study.types[0]
+    options = ["--format=locus", "--cpg", cpg, "--cell-type", name, "--flank=200000"]
+    found = export(study.run, tmp_path / "locus.tsv", *options)
+    assert stat.S_IMODE((tmp_path / "locus.tsv").stat().st_mode) == 0o600
+    pairs = dense[(dense.cpg_id == cpg) & (dense.distance.abs() <= 200_000)]
+    assert found[["snp", "alt"]].values.tolist() == pairs[["variant_id", "alt"]].values.tolist()
+    design = export(study.run, tmp_path / "design.tsv", "--format=design", "--cpg", cpg)
+    seen, shares = design.y.notna(), design.filter(regex="^w_").to_numpy()
+    shares, own = np.ones((250, 1)) if bulk else shares, []
+    for variant in found.snp:
+        terms = np.c_[shares * study.dosage[variant][:, None], design.filter(regex="^(w|c\\d+)_")]
+        own.append(np.linalg.pinv(terms[seen])[0])
+    ld = found.filter(regex="^r_").to_numpy()
+    assert_allclose(ld, np.corrcoef(own), atol=2e-6)
+    assert (ld == ld.T).all() and ld.min() < -0.2
+    if bulk:
+        assert_allclose(found[["beta", "se"]], pairs[["beta_bulk", "se_bulk"]], rtol=1e-5)
+    else:
+        beta, se = (pairs[f"ls_{what}_{name}"].to_numpy() for what in ("beta", "se"))
+        best = np.isclose(found.beta, beta, rtol=1e-5)
+        assert best.any() and (found.se[best] > 0.99 * se[best]).all()
+    monkeypatch.setattr(export_locus, "MAX_VARIANTS", 10)
+    assert "Change --flank" in refusal("export", study.run, *options, "--out", tmp_path / "b")
+
+
+def test_the_manual_s_r_finds_the_planted_variant(study, tmp_path):
+    r, truth = program("Rscript"), planted(study, "n > 0")
+    if subprocess.run([r, "-e", "library(coloc)"], capture_output=True).returncode:
+        pytest.skip("needs R's coloc and susieR")
+    export(study.run, tmp_path / "locus.tsv", "--format=locus", "--cpg", truth.cpg_id)
+    manual = (Path(__file__).parents[3] / "docs/export.md").read_text()
+    (tmp_path / "a.R").write_text(re.search(r"## `locus`.*?```r\n(.*?)```", manual, re.DOTALL)[1])
+    printed = subprocess.check_output([r, "a.R"], cwd=tmp_path, text=True)
+    sets = printed.split("$L")[1:]
+    assert len(sets) == 2 and all(f'"{truth.variant_id}"' in one for one in sets)
 
 
 def test_hbi_layout_matches_the_authors_output(tmp_path):
