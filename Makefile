@@ -21,8 +21,8 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	touch $@
 
 demo: install
-	$(HBIQTL) run configs/demo.toml --overwrite
-	@echo "The report is demo/run/report.html"
+	$(HBIQTL) run configs/blood.toml --overwrite
+	@echo "The report is demo/blood/report.html"
 
 # However many steps are named, one command runs the study as far as the last of them. So
 # `make -j` cannot start a step early, or run one twice.

@@ -30,15 +30,19 @@ class BetaMatrix:
     """What the file held: beta or m."""
 
     def at(self, ids: pa.Array) -> np.ndarray:
-        """The values of these CpGs, NaN for absent ones. EPICv2 replicates are averaged."""
-        bases = base_ids(self.ids).dictionary_encode()
-        codes, observed = bases.indices.to_numpy(), ~np.isnan(self.values)
-        sums, counts = np.zeros((2, len(bases.dictionary) + 1, self.values.shape[1]))
-        np.add.at(sums, codes, np.where(observed, self.values, 0))
-        np.add.at(counts, codes, observed)
-        rows = pc.index_in(base_ids(ids), bases.dictionary).fill_null(-1).to_numpy()
-        with np.errstate(invalid="ignore"):
-            return sums[rows] / counts[rows]
+        return at_probes(self.ids, self.values, ids)
+
+
+def at_probes(own: pa.Array, values: np.ndarray, ids: pa.Array) -> np.ndarray:
+    """The rows of `values` for these CpGs, NaN for absent ones. EPICv2 replicates are averaged."""
+    bases = base_ids(own).dictionary_encode()
+    codes, observed = bases.indices.to_numpy(), ~np.isnan(values)
+    sums, counts = np.zeros((2, len(bases.dictionary) + 1, values.shape[1]))
+    np.add.at(sums, codes, np.where(observed, values, 0))
+    np.add.at(counts, codes, observed)
+    rows = pc.index_in(base_ids(ids), bases.dictionary).fill_null(-1).to_numpy()
+    with np.errstate(invalid="ignore"):
+        return sums[rows] / counts[rows]
 
 
 def read_beta(

@@ -12,28 +12,43 @@ import pyarrow as pa
 
 from hbiqtl.dataset.cpgs import Cpgs
 from hbiqtl.dataset.dataset import Dataset, methylation_of
+from hbiqtl.dataset.estimates import Estimates, Measurements, estimate
 from hbiqtl.dataset.genotypes import StoredGenotypes
 from hbiqtl.dataset.inspection import Inspection, inspect_inputs
 from hbiqtl.dataset.methylation import Survey, survey
-from hbiqtl.dataset.relatives import load_relatives, relatives_entry
 from hbiqtl.dataset.selection import select_cpgs
 from hbiqtl.dataset.sources import Sources
+from hbiqtl.dataset.spread import VARIANTS, Spread, load_relatives, spread_entry
 from hbiqtl.genome.places import window_bounds
 from hbiqtl.inputs.local_covariates import LocalCovariates
+from hbiqtl.models.cohort.components import MAX_FITTED, unrelated
 from hbiqtl.models.cohort.relatives import Relatives
-from hbiqtl.parallel.tasks import in_background, worker_count
+from hbiqtl.parallel.resources import core_count, memory_budget, require_memory
+from hbiqtl.parallel.tasks import in_background
 from hbiqtl.settings.common import Resources
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store.atomic import write_json
 from hbiqtl.store.cache import Cache
 from hbiqtl.store.folder import provenance
 from hbiqtl.store.tables import write_arrow
+from hbiqtl.store.tsv import write_tsv
 
 log = logging.getLogger(__name__)
 
 OF_THE_SCAN = ("priors", "genes", "shrinkage", "keep", "tolerance", "chunk_pairs")
 """Settings that leave the dataset as it is."""
 DROPPED_SAMPLES = "dropped_samples.tsv"
+BASE_BYTES = 450 * 2**20
+"""Python and its libraries, with one thread's parse buffers or the tiles of a matrix product."""
+THREAD_BYTES, CPG_BYTES = 200 * 2**20, 400
+
+
+def building_bytes(inspection: Inspection) -> int:
+    """What building a dataset needs in one process, beside decoding the genotypes."""
+    n = len(inspection.cohort.samples)
+    # The spread of variants exists twice while it is searched, as do the products of people.
+    people = int(2.5 * VARIANTS * n) + 16 * min(n, MAX_FITTED) ** 2
+    return BASE_BYTES + people + CPG_BYTES * inspection.matrix.estimated_rows()
 
 
 def sources_of(inspection: Inspection, cache: Cache) -> Sources:
@@ -70,19 +85,34 @@ def _build(
 ) -> None:
     cohort, window = inspection.cohort, settings.reach()
     genotypes = StoredGenotypes(sources, settings, cohort.samples)
+    needed = building_bytes(inspection)
+    require_memory(resources, needed)
     # The workers start, and one looks for relatives, while this process parses the methylation.
-    searches = [genotypes] if cohort.kinship is None else []
-    with in_background(relatives_entry, searches, resources) as searched:
-        surveyed = _survey_entry(sources, settings, inspection, worker_count(resources))
-        found = list(searched)
+    tasks = [(genotypes, cohort.kinship is None)]
+    with in_background(spread_entry, tasks, resources, needed) as gathered:
+        spare = memory_budget(resources)[0] - 2 * needed
+        threads = min(core_count(resources), 1 + max(spare, 0) // THREAD_BYTES)
+        surveyed = _survey_entry(sources, settings, inspection, threads)
+        [spread] = gathered
     if cohort.kinship is None:
-        relatives = load_relatives(found[0])
+        relatives = load_relatives(spread)
     else:
         relatives = Relatives(np.column_stack(cohort.kinship[:2]), cohort.kinship[2], 0)
     methylation = Survey.load(surveyed)
     scale = methylation.value_range.scale(inspection.settings.methylation, settings.scale)
     selection = select_cpgs(inspection, methylation, genotypes.reader)
     selection.require_any()
+    data = Measurements(
+        methylation.for_species(genotypes.reader.autosomes),
+        methylation_of(sources, settings, cohort.methylation_ids, 1).values,
+        scale,
+        Spread.load(spread),
+        genotypes.reader,
+        unrelated(len(cohort.samples), relatives.pairs),
+    )
+    estimates = estimate(inspection, data)
+    del data
+    _save_terms(folder, inspection, estimates, relatives)
 
     contigs = list(Cpgs.by_contig(selection.planned))
     variants = genotypes.decode(contigs, window, resources)
@@ -95,14 +125,11 @@ def _build(
         planned = planned.append_column("segment", [segments])
     write_arrow(folder / "planned.arrow", planned)
     write_arrow(folder / "skipped.arrow", selection.skipped)
-    design = inspection.design.with_relatives(relatives.pairs, relatives.relationship)
-    for name, values in (design._asdict() | {"covariates": inspection.covariates}).items():
-        np.save(folder / f"{name}.npy", values)
     with (folder / DROPPED_SAMPLES).open("w", encoding="utf-8", newline="") as file:
         rows = ((sample, why) for why, samples in cohort.dropped.items() for sample in samples)
         csv.writer(file, "excel-tab", lineterminator="\n").writerows([("sample", "reason"), *rows])
-    built_from = [surveyed, *found, sources.cache.place("index", sources.digests("genotypes"))]
-    record = _describe(inspection) | {
+    built_from = [surveyed, spread, sources.cache.place("index", sources.digests("genotypes"))]
+    record = _describe(inspection, estimates) | {
         "scale": scale,
         "repeated_rows": methylation.value_range.cpgs - len(methylation.index),
         "contigs": genotypes.reader.contigs,
@@ -129,6 +156,25 @@ def _survey_entry(sources: Sources, settings: Scan, inspection: Inspection, thre
     return entry
 
 
+def _save_terms(
+    folder: Path, inspection: Inspection, estimates: Estimates, relatives: Relatives
+) -> None:
+    """The arrays for the scan, and what was estimated as tables that `fit` can be given."""
+    cohort, terms = inspection.cohort, estimates.terms
+    design = terms.design.with_relatives(relatives.pairs, relatives.relationship)
+    for name, values in (design._asdict() | {"covariates": terms.covariates}).items():
+        np.save(folder / f"{name}.npy", values)
+    shares = dict(zip(cohort.cell_types, design.proportions, strict=True))
+    tables = {
+        "proportions": shares if inspection.panels else {},
+        "covariates": estimates.covariates,
+    }
+    for name, columns in tables.items():
+        if columns:
+            table = pa.table([cohort.samples, *columns.values()], ["donor_id", *columns])
+            write_tsv(folder / f"estimated_{name}.tsv", table, exact=True)
+
+
 def _save_local(
     folder: Path, local: LocalCovariates, contigs: list[Cpgs], n_samples: int
 ) -> np.ndarray:
@@ -146,13 +192,15 @@ def _save_local(
     return places
 
 
-def _describe(inspection: Inspection) -> dict[str, Any]:
+def _describe(inspection: Inspection, estimates: Estimates) -> dict[str, Any]:
     cohort = inspection.cohort
     return {
         "samples": cohort.samples,
         "methylation_ids": cohort.methylation_ids,
         "cell_types": cohort.cell_types,
-        "covariates": inspection.covariates_used,
-        "covariates_dropped": inspection.covariates_dropped,
+        "covariates": estimates.terms.names,
+        "covariates_dropped": estimates.terms.dropped,
+        "estimated": estimates.record,
+        "notes": estimates.notes,
         "local_covariates": cohort.local.names if cohort.local else [],
     }

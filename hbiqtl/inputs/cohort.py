@@ -8,11 +8,11 @@ from typing import TypedDict
 import numpy as np
 
 from hbiqtl.genome.contigs import HUMAN_AUTOSOMES
-from hbiqtl.inputs.covariates import design_columns
+from hbiqtl.inputs.covariates import design_columns, side_by_side
 from hbiqtl.inputs.kinship import Kinship, read_kinship
 from hbiqtl.inputs.limits import MAX_SAMPLES, require_within
 from hbiqtl.inputs.local_covariates import LocalCovariates, LocalFile, read_local_covariates
-from hbiqtl.inputs.proportions import cell_proportions
+from hbiqtl.inputs.proportions import cell_proportions, type_groups
 from hbiqtl.inputs.sample_join import OUTSIDERS, SampleJoin
 from hbiqtl.inputs.tables import read_table
 from hbiqtl.settings.common import SampleFiles
@@ -32,7 +32,8 @@ class Cohort:
     """The genotypes' IDs, sorted, so that no file's order matters."""
     methylation_ids: list[str]
     cell_types: list[str]
-    proportions: np.ndarray
+    proportions: np.ndarray | None
+    """None if they are to be estimated."""
     covariates: np.ndarray
     covariate_names: list[str]
     cell_covariates: np.ndarray
@@ -62,7 +63,9 @@ def read_cohort(
     genotype_path: Path,
     methylation_path: Path,
     autosomes: int = HUMAN_AUTOSOMES,
+    panel_types: Sequence[str] = (),
 ) -> Cohort:
+    """panel_types: the reference's cell types, if no proportions are given."""
     join = SampleJoin(
         genotype_samples,
         methylation_samples,
@@ -71,9 +74,11 @@ def read_cohort(
         files.sample_map,
         files.samples,
     )
-    shares = join.add_table(read_table(files.proportions), "proportion", "array")
+    shares = files.proportions and join.add_table(
+        read_table(files.proportions), "proportion", "array"
+    )
     tables = [
-        join.add_covariates(files.covariates, "covariate"),
+        *(join.add_covariates(path, "covariate") for path in files.covariates),
         join.add_covariates(files.cell_covariates, "cell covariate"),
     ]
     local_files = [LocalFile(path, join.names, autosomes) for path in files.local_covariates]
@@ -82,16 +87,26 @@ def read_cohort(
 
     samples = join.samples
     require_within(methylation_path, len(samples), MAX_SAMPLES, "samples", "Split the cohort.")
-    proportions = cell_proportions(shares.for_samples(samples), files.merge_types, files.drop_types)
-    plain, per_type = design_columns(tables, samples, files)
+    given = (
+        cell_proportions(shares.for_samples(samples), files.merge_types, files.drop_types)
+        if shares
+        else None
+    )
+    groups = (
+        given.cell_types
+        if given
+        else type_groups(files.types_from, panel_types, files.merge_types, files.drop_types)
+    )
+    *by_file, per_type = design_columns(tables, samples, files)
+    plain = side_by_side(files.covariates, by_file, len(samples))
     local, local_notes = read_local_covariates(local_files, samples) if local_files else (None, [])
     kinship = read_kinship(files.kinship, join.names, samples) if files.kinship else None
     return Cohort(
         samples=samples,
         methylation_ids=join.methylation_ids,
-        cell_types=proportions.cell_types,
-        proportions=proportions.values,
-        covariates=proportions.rescale_copies(plain.values),
+        cell_types=list(groups),
+        proportions=given.values if given else None,
+        covariates=given.rescale_copies(plain.values) if given else plain.values,
         covariate_names=plain.names,
         cell_covariates=per_type.values,
         cell_covariate_names=per_type.names,
@@ -99,5 +114,11 @@ def read_cohort(
         local=local,
         overlap=[Overlap(file=str(path), samples=n, used=len(samples)) for path, n in join.sizes],
         dropped=join.dropped,
-        notes=[*join.notes, *proportions.notes, *plain.notes, *per_type.notes, *local_notes],
+        notes=[
+            *join.notes,
+            *(given.notes if given else []),
+            *plain.notes,
+            *per_type.notes,
+            *local_notes,
+        ],
     )

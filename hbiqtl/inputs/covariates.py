@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -85,6 +86,24 @@ def design_columns(
         raise InputError(f"{shown(both[0])} is in both --categorical and --quantitative.")
     none = CovariateColumns([], np.empty((len(samples), 0)), [])
     return [_columns(t.for_samples(samples), labels, quantities) if t else none for t in tables]
+
+
+def side_by_side(
+    paths: Sequence[Path], files: Sequence[CovariateColumns], n_samples: int
+) -> CovariateColumns:
+    """Several files as one. PLINK and PEER both write a PC1, so a name can need its file's."""
+    uses = Counter(name for file in files for name in file.names)
+    stems = [path.name for path in paths]
+    labels = (
+        stems if len(set(stems)) == len(stems) else [f"file {i + 1}" for i in range(len(stems))]
+    )
+    names = [
+        name if uses[name] == 1 else f"{name} ({label})"
+        for label, file in zip(labels, files, strict=True)
+        for name in file.names
+    ]
+    values = np.hstack([np.empty((n_samples, 0)), *(file.values for file in files)])
+    return CovariateColumns(names, values, [note for file in files for note in file.notes])
 
 
 def _named(option: str, items: Sequence[str], known: list[str]) -> set[str]:

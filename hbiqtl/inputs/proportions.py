@@ -11,6 +11,7 @@ from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import column_key, only_words
 from hbiqtl.inputs.limits import MAX_CELL_TYPES, require_within
 from hbiqtl.inputs.tables import Table
+from hbiqtl.settings.common import SampleFiles
 
 _ROUNDING = 0.005
 _SUM_TOLERANCE = 0.1 + 1e-9
@@ -66,12 +67,7 @@ def cell_proportions(table: Table, merge: Mapping[str, str], drop: Sequence[str]
     if extras:
         notes.append(f"{path}: {examples(extras, len(extras))} not taken as cell types.")
     names = [name for name in columns if name not in extras]
-    groups = _groups(path, names, merge, drop)
-    require_within(
-        path, len(groups), MAX_CELL_TYPES, "cell types", "Use --merge-types or --drop-types."
-    )
-    if len(groups) < 2:
-        raise InputError(f"{path}: two cell types are needed; there is {examples(list(groups))}.")
+    groups = type_groups(path, names, merge, drop)
     values = np.column_stack([table.numbers_at(columns[name]) for name in names])
     if empty := [name for name, own in zip(names, values.T, strict=True) if np.isnan(own).all()]:
         raise InputError(f"{path}: has no values under {examples(empty)}. Fill in or remove them.")
@@ -83,18 +79,45 @@ def cell_proportions(table: Table, merge: Mapping[str, str], drop: Sequence[str]
             f"cell types. Leave {examples(surplus)} out with --drop-types."
         )
     names, values = [names[i] for i in shares], values[:, shares]
-    members = [[names.index(name) for name in group] for group in groups.values()]
-    written, merged = (
-        np.column_stack([form[:, own].sum(axis=1) for own in members])
-        for form in (values, _rescaled(path, samples, values, notes))
-    )
-    left = merged.sum(axis=1)
-    _refuse(path, samples, left == 0, "no cells are left after --drop-types", "Leave them out")
-    notes += [
-        f"{name} is the sum of {', '.join(groups[name])}." for name in merge if name in groups
+    found = _grouped(path, samples, names, _rescaled(path, samples, values, notes), groups)
+    notes += _changes(groups, merge, dropped)
+    return Proportions(list(groups), found, _sums(names, values, groups), notes)
+
+
+def estimated_proportions(
+    files: SampleFiles, samples: np.ndarray, names: list[str], values: np.ndarray
+) -> Proportions:
+    """A panel's types, merged and dropped as a file's would be."""
+    groups = type_groups(files.types_from, names, files.merge_types, files.drop_types)
+    found = _grouped(files.types_from, samples, names, values, groups)
+    dropped = [name for name in names if not any(name in group for group in groups.values())]
+    return Proportions(list(groups), found, found, _changes(groups, files.merge_types, dropped))
+
+
+def _sums(names: list[str], values: np.ndarray, groups: dict[str, list[str]]) -> np.ndarray:
+    members = ([names.index(name) for name in group] for group in groups.values())
+    return np.column_stack([values[:, own].sum(axis=1) for own in members])
+
+
+def _changes(groups: dict[str, list[str]], merged: Iterable[str], dropped: list[str]) -> list[str]:
+    notes = [
+        f"{name} is the sum of {', '.join(groups[name])}." for name in merged if name in groups
     ]
     if dropped:
         notes.append(f"Dropped {', '.join(dropped)} and rescaled the other cell types.")
+    return notes
+
+
+def _grouped(
+    path: Path,
+    samples: np.ndarray,
+    names: list[str],
+    values: np.ndarray,
+    groups: dict[str, list[str]],
+) -> np.ndarray:
+    merged = _sums(names, values, groups)
+    left = merged.sum(axis=1)
+    _refuse(path, samples, left == 0, "no cells are left after --drop-types", "Leave them out")
     for name, zeros in zip(groups, (merged < MIN_SHARE).mean(axis=0), strict=True):
         if zeros > _MOSTLY_ZERO:
             raise InputError(
@@ -102,7 +125,7 @@ def cell_proportions(table: Table, merge: Mapping[str, str], drop: Sequence[str]
                 "of samples, so its effects cannot be estimated. Add it to another type with "
                 "--merge-types, or leave it out with --drop-types."
             )
-    return Proportions(list(groups), merged / left[:, None], written, notes)
+    return merged / left[:, None]
 
 
 def _misfit(values: np.ndarray) -> float:
@@ -167,14 +190,14 @@ def _refuse(
         raise InputError(f"{path}: {problem} for {examples(samples[bad].tolist())}. {cure}.")
 
 
-def _groups(
-    path: Path, names: list[str], merge: Mapping[str, str], drop: Sequence[str]
+def type_groups(
+    path: Path, names: Sequence[str], merge: Mapping[str, str], drop: Sequence[str]
 ) -> dict[str, list[str]]:
     """The file's types behind each type of the analysis. A merged type stands at its first."""
     target = {name: name for name in names}
     merged: set[str] = set()
     for new, parts in merge.items():
-        for name in _split_names(path, "--merge-types", parts, "+", names):
+        for name in _split_names(path, "--merge-types", parts, "+", list(names)):
             if name in merged:
                 raise InputError(f"--merge-types uses {shown(name)} twice.")
             merged.add(name)
@@ -191,6 +214,11 @@ def _groups(
     for name, new in target.items():
         if new not in dropped:
             groups.setdefault(new, []).append(name)
+    require_within(
+        path, len(groups), MAX_CELL_TYPES, "cell types", "Use --merge-types or --drop-types."
+    )
+    if len(groups) < 2:
+        raise InputError(f"{path}: two cell types are needed; there is {examples(list(groups))}.")
     return groups
 
 

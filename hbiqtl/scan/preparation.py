@@ -4,6 +4,7 @@ import logging
 
 from hbiqtl.dataset.build import DROPPED_SAMPLES, open_dataset, sources_of
 from hbiqtl.dataset.dataset import Dataset
+from hbiqtl.dataset.estimates import ancestry_warning, describe
 from hbiqtl.dataset.inspection import Inspection, inspect_inputs
 from hbiqtl.dataset.sources import Sources
 from hbiqtl.inputs.value_range import SCALE_NAMES
@@ -27,14 +28,11 @@ def prepare(
 ) -> tuple[Dataset, list[Chunk]]:
     """Build the dataset and plan the scan, and log each decision made on the way."""
     cohort = inspection.cohort
-    sizes = map(len, (cohort.samples, cohort.cell_types, inspection.covariates_used))
-    log.info("%d samples, %d cell types, %d covariates", *sizes)
+    log.info("%d samples, %d cell types", len(cohort.samples), len(cohort.cell_types))
     for reason, samples in cohort.dropped.items():
         log.info("Samples dropped, %s: %d", reason, len(samples))
     for note in cohort.notes:
         log.info("%s", note)
-    if inspection.covariates_dropped:
-        log.info("Redundant covariates dropped: %s", ", ".join(inspection.covariates_dropped))
 
     dataset = open_dataset(sources, inspection.settings, settings, inspection)
     if cohort.dropped:
@@ -45,7 +43,21 @@ def prepare(
     log.info("Allowing for %d pairs of relatives %s", dataset.record["related_pairs"], origin)
     if unseen := dataset.record["relatives_unseen"]:
         log.info("The genotypes span too little to reveal %s; --kinship can name them", unseen)
+    _log_terms(dataset)
 
     chunks = plan_chunks(dataset.windows(), len(dataset.samples), settings.chunk_pairs)
     log.info("%s CpGs to scan, in %d chunks", f"{len(dataset.planned):,}", len(chunks))
     return dataset, chunks
+
+
+def _log_terms(dataset: Dataset) -> None:
+    record = dataset.record
+    for line in describe(record["estimated"]) + record["notes"]:
+        log.info("%s", line)
+    for path in sorted(dataset.folder.glob("estimated_*.tsv")):
+        log.info("Each sample's estimates are in %s", path)
+    log.info("The model has %d covariates", len(record["covariates"]))
+    if record["covariates_dropped"]:
+        log.info("Redundant covariates dropped: %s", ", ".join(record["covariates_dropped"]))
+    if warning := ancestry_warning(record["estimated"]):
+        log.warning("%s", warning)

@@ -26,6 +26,8 @@ class Details:
     """The value names input files, which are checked and fingerprinted."""
     is_table: bool = True
     """Whether those files are tables, for which Python may give data frames."""
+    words: tuple[Path, ...] = ()
+    """Values that stand for something built in, and are no files."""
     affects_results: bool = True
 
 
@@ -69,7 +71,7 @@ class Spec:
             return list(value.values())
         if self.form == "many":
             return list(value)
-        return [] if value is None else [value]
+        return [] if value is None or value in self.details.words else [value]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +134,8 @@ class Settings:
         return values
 
     def to_json(self) -> dict[str, Any]:
-        return {spec.name: _plain(getattr(self, spec.name)) for spec in self.specs()}
+        values = ((spec, getattr(self, spec.name)) for spec in self.specs())
+        return {s.name: str(v) if v in s.details.words else _plain(v) for s, v in values}
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> typing.Self:

@@ -9,6 +9,9 @@ from typing import Literal
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import Settings, setting
 
+BLOOD = Path("blood")
+"""As --reference, the built-in panels."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Resources(Settings):
@@ -145,9 +148,24 @@ class CovariateKinds(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SampleFiles(CovariateKinds):
-    proportions: Path = setting(reads=True, help="Cell proportions, a sample a row or column.")
-    covariates: Path | None = setting(None, reads=True, help="Covariates, numbers or text.")
+class WithReference(Settings):
+    reference: Path | None = setting(
+        None,
+        reads=True,
+        words=(BLOOD,),
+        metavar="blood|FILE",
+        help="The panel that proportions are estimated from: CpGs by cell types. Default: blood.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleFiles(CovariateKinds, WithReference):
+    proportions: Path | None = setting(
+        None, reads=True, help="Cell proportions, a sample a row or column. Default: estimated."
+    )
+    covariates: tuple[Path, ...] = setting(
+        (), reads=True, help="Covariates, numbers or text. Repeats."
+    )
     cell_covariates: Path | None = setting(
         None, reads=True, help="Covariates that act per cell type, such as ancestry or age."
     )
@@ -167,6 +185,16 @@ class SampleFiles(CovariateKinds):
     drop_types: tuple[str, ...] = setting(
         (), metavar="A,B", help="Leave cell types out and rescale the rest."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.proportions and self.reference:
+            raise InputError("Give --proportions, or a --reference to estimate them, but not both.")
+
+    @property
+    def types_from(self) -> Path:
+        """What names the cell types."""
+        return self.proportions or self.reference or BLOOD
 
 
 @dataclass(frozen=True, kw_only=True)

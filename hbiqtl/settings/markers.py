@@ -6,7 +6,7 @@ from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import Settings, setting
-from hbiqtl.settings.common import Overwriting
+from hbiqtl.settings.common import Overwriting, WithReference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,21 +106,19 @@ class SelectModels(Overwriting, _Threaded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EstimateProportions(Overwriting, _Threaded):
+class EstimateProportions(Overwriting, _Threaded, WithReference):
     """Estimate cell proportions from bulk methylation.
 
-    Projects each sample on a reference panel (Houseman et al. 2012). Writes a table that
+    Fits each sample as a mix of a panel's cell types, robustly. Writes a table that
     `hbiqtl fit --proportions` reads and, beside it, each sample's fit error.
 
     Example:
+        hbiqtl proportions --methylation beta.tsv --out cells.tsv
         hbiqtl proportions --methylation beta.tsv --reference markers/reference.tsv \\
             --out cells.tsv
     """
 
     methylation: Path = setting(reads=True, help="Bulk beta values or M-values, CpGs by samples.")
-    reference: Path = setting(
-        reads=True, help="Mean beta values, CpGs by cell types: from select-models, or published."
-    )
     out: Path = setting(affects_results=False, help="The table to write.")
     min_probes: int | None = setting(
         None,

@@ -95,7 +95,8 @@ class Plot(_OnResults):
     """Write one of the report's figures as PNG, SVG or PDF.
 
     \b
-    A run        calls, sharing, resolution, manhattan, qq, distance, proportions, swaps
+    A run        calls, sharing, resolution, manhattan, qq, distance, proportions, swaps,
+                 ancestry, factors
     One signal   effects, locus, genotype (this one shows individuals)
     Downstream   coloc, annotations, gene-sets, replication
     Markers      lineage, panels, heatmap, marker-effects, sex-effects, validation,
@@ -113,6 +114,8 @@ class Plot(_OnResults):
         "qq",
         "distance",
         "proportions",
+        "ancestry",
+        "factors",
         "swaps",
         "effects",
         "locus",

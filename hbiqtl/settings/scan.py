@@ -1,8 +1,10 @@
 """Settings of check, prepare, fit and call."""
 
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
@@ -31,6 +33,16 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
     methylation: Path = setting(reads=True, help="CpGs by samples: beta values or M-values.")
     genes: Path | None = setting(
         None, reads=True, help="A GTF or a BED of genes. Default: those that --positions names."
+    )
+    genotype_pcs: str | None = setting(
+        None,
+        metavar="auto|N",
+        help="Ancestry PCs to add as covariates. Default: auto without --covariates, else 0.",
+    )
+    hidden_factors: str | None = setting(
+        None,
+        metavar="auto|N",
+        help="Factors of the methylation to add. Default: auto without --covariates, else 0.",
     )
     priors: Path | None = setting(
         None, reads=True, is_table=False, help="A folder that `hbiqtl priors` wrote."
@@ -61,6 +73,18 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
         self.shrinkage_by_type()
         if self.region is not None:
             parse_region(self.region)
+        for option, count in (
+            ("genotype-pcs", self.genotype_pcs),
+            ("hidden-factors", self.hidden_factors),
+        ):
+            if count is not None and not re.fullmatch("auto|0|[1-9][0-9]{0,2}", count):
+                raise InputError(f"--{option} is {count!r}; give auto, or a number from 0 to 999.")
+
+    def with_counts(self) -> Self:
+        """With the defaults of --genotype-pcs and --hidden-factors filled in."""
+        default = "0" if self.covariates else "auto"
+        pcs, factors = self.genotype_pcs or default, self.hidden_factors or default
+        return replace(self, genotype_pcs=pcs, hidden_factors=factors)
 
     def keep_p(self) -> float:
         if self.keep in (None, "published"):
@@ -95,8 +119,7 @@ class Check(Scan, Resources):
     It takes seconds, writes nothing, and reads only the start of the large files.
 
     Example:
-        hbiqtl check --genotypes cohort.vcf.gz --methylation beta.tsv \\
-            --proportions cells.tsv --covariates covariates.tsv
+        hbiqtl check --genotypes cohort.vcf.gz --methylation beta.tsv --positions manifest.csv
     """
 
 
@@ -104,12 +127,12 @@ class Check(Scan, Resources):
 class Prepare(Scan, Resources):
     """Do the one-off work before shards start.
 
-    It decodes the methylation and the genotypes into the cache, finds relatives and plans the
-    chunks. fit does the same when the cache is absent.
+    It decodes the methylation and the genotypes into the cache, finds relatives, estimates
+    what was not given and plans the chunks. fit does the same when the cache is absent.
 
     Example:
         hbiqtl prepare --genotypes cohort.vcf.gz --methylation beta.tsv \\
-            --proportions cells.tsv --out run
+            --positions manifest.csv --out run
     """
 
     out: Path = setting(affects_results=False, help="The run folder.")
@@ -122,9 +145,12 @@ class Prepare(Scan, Resources):
 class Fit(Overwriting, Sharded, Prepare):
     """Test every CpG against the variants around it, and fit HBI to the pairs kept.
 
-    Run the same command again to resume.
+    Without --proportions it estimates those of blood cells, and without --covariates it adds
+    ancestry PCs and hidden factors. Run the same command again to resume.
 
     Example:
+        hbiqtl fit --genotypes cohort.vcf.gz --methylation beta.tsv \\
+            --positions manifest.csv --out run
         hbiqtl fit --genotypes cohort.vcf.gz --methylation beta.tsv \\
             --proportions cells.tsv --covariates covariates.tsv --out run
     """

@@ -62,7 +62,7 @@ def _item(spec: Spec, item: Any, base: Path) -> Any:
         item = item.tolist()
     kind, is_number = spec.item_type, type(item) in (int, float)
     if kind is Path and isinstance(item, str) and item and "\0" not in item:
-        return _path(item, base)
+        return Path(item) if Path(item) in spec.details.words else _path(item, base)
     if type(item) is kind:
         return item
     # Some text settings are often numbers: keep = 1e-4, region = 22.

@@ -6,16 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hbiqtl.dataset.build import building_bytes
 from hbiqtl.dataset.cpgs import Cpgs, on_contigs
+from hbiqtl.dataset.estimates import Estimates, Measurements, ancestry_warning, describe, estimate
 from hbiqtl.dataset.genes import Annotator
 from hbiqtl.dataset.inspection import Inspection, inspect_inputs
 from hbiqtl.dataset.methylation import Survey, survey
+from hbiqtl.dataset.panel import panel_for
 from hbiqtl.dataset.selection import Selection, select_cpgs
+from hbiqtl.dataset.spread import VARIANTS, Spread, spread_filters
 from hbiqtl.errors import examples
 from hbiqtl.inputs.genotypes import Genotypes, open_genotypes
 from hbiqtl.inputs.matrix import Block
 from hbiqtl.inputs.tables import form_of
 from hbiqtl.inputs.value_range import SCALE_NAMES
+from hbiqtl.models.cohort.components import MAX_FITTED, evenly, unrelated
+from hbiqtl.models.cohort.relatives import find_relatives
 from hbiqtl.parallel.tasks import worker_count
 from hbiqtl.priors.lookup import open_priors
 from hbiqtl.result import Result, size_text, text_table
@@ -24,7 +30,7 @@ from hbiqtl.scan.plan import Window, plan_chunks, worker_bytes
 from hbiqtl.settings.scan import Check
 
 VALUES_READ = 50_000_000
-VARIANTS_READ = 1_000
+VARIANTS_READ, GENOTYPES_READ = 1_000, 20_000_000
 HARD_TO_RESOLVE = 20
 """A type whose standard error is this many times the bulk's shows only very large effects."""
 
@@ -38,6 +44,8 @@ class _Head:
     whole: bool
     rows: int
     """In the whole file; estimated unless it was all read."""
+    values: np.ndarray
+    """The rows that were read, if anything is to be estimated from them."""
 
 
 def run(settings: Check) -> Result:
@@ -45,14 +53,15 @@ def run(settings: Check) -> Result:
     open_priors(settings, inspection.cohort.cell_types)
     head = _read_head(inspection, worker_count(settings))
     windows, passing = _windows(inspection, head)
+    estimates = _estimate(inspection, head)
     sections = [
         _samples(inspection),
         _genotypes(inspection, passing),
         _methylation(inspection, head),
         _genes(inspection, head),
-        _design(inspection),
-        _cell_types(inspection),
-        _estimates(settings, inspection, head, windows, passing),
+        _design(inspection, head, estimates),
+        _cell_types(inspection, estimates),
+        _costs(settings, inspection, head, windows, passing),
     ]
     cohort = inspection.cohort
     notes = {
@@ -60,12 +69,14 @@ def run(settings: Check) -> Result:
         "samples_dropped": cohort.dropped,
         "cell_types": cohort.cell_types,
     }
-    return Result("\n\n".join(sections), notes=notes | {"covariates": inspection.covariates_used})
+    found = {"covariates": estimates.terms.names, "estimated": estimates.record}
+    return Result("\n\n".join(sections), notes=notes | found)
 
 
 def _read_head(inspection: Inspection, threads: int) -> _Head:
     matrix, settings, whole = inspection.matrix, inspection.settings, True
     samples = inspection.cohort.methylation_ids
+    kept = [np.empty((0, len(samples)), np.float32)]
 
     def first_blocks() -> Iterator[Block]:
         nonlocal whole
@@ -75,6 +86,8 @@ def _read_head(inspection: Inspection, threads: int) -> _Head:
                 whole = False
                 return
             rows += len(block.values)
+            if inspection.panels or settings.hidden_factors != "0":
+                kept.append(block.values.astype(np.float32))
             yield block
 
     found = survey(matrix.path, first_blocks(), len(samples), settings.positions)
@@ -88,7 +101,40 @@ def _read_head(inspection: Inspection, threads: int) -> _Head:
     unsure = inspection.genotype_files.needs_index and "contig_absent" in selection.skipped_counts()
     if whole and not unsure:
         selection.require_any()
-    return _Head(found, selection, whole, len(found.index) if whole else matrix.estimated_rows())
+    rows = len(found.index) if whole else matrix.estimated_rows()
+    return _Head(found, selection, whole, rows, np.concatenate(kept))
+
+
+def _estimate(inspection: Inspection, head: _Head) -> Estimates:
+    """As `fit` would, but from the head, and with fewer variants if the cohort is large."""
+    files, settings, cohort = inspection.genotype_files, inspection.settings, inspection.cohort
+    n, ids = len(cohort.samples), head.survey.index["cpg_id"]
+    spread, genotypes, pairs = None, None, np.empty((0, 2), int)
+    if not files.needs_index:
+        genotypes = open_genotypes(files, None, cohort.samples, settings)
+        common = open_genotypes(files, None, cohort.samples, spread_filters(settings))
+        spread = Spread.read(common, n, min(max(GENOTYPES_READ // n, VARIANTS_READ), VARIANTS))
+    if cohort.kinship is not None:
+        pairs = np.column_stack(cohort.kinship[:2])
+    elif spread is not None:
+        some = evenly(n, MAX_FITTED)
+        pairs = some[find_relatives(spread.calls[:, some], spread.locus).pairs]
+    if inspection.panels and not head.whole:
+        panel = panel_for(inspection.panels, ids)
+        if panel.holds(ids).sum() < 1.5 * panel.min_probes:
+            # An intercept stands in for the proportions.
+            cohort = dataclasses.replace(cohort, proportions=np.ones((n, 1)))
+            inspection = dataclasses.replace(inspection, cohort=cohort)
+    scale = head.survey.value_range.scale(settings.methylation, settings.scale)
+    data = Measurements(
+        head.survey,
+        lambda rows: head.values[rows].astype(float),
+        scale,
+        spread,
+        genotypes,
+        unrelated(n, pairs),
+    )
+    return estimate(inspection, data)
 
 
 def _windows(inspection: Inspection, head: _Head) -> tuple[list[Window], float | None]:
@@ -177,15 +223,23 @@ def _genes(inspection: Inspection, head: _Head) -> str:
     )
 
 
-def _design(inspection: Inspection) -> str:
-    cohort, design = inspection.cohort, inspection.design
+def _design(inspection: Inspection, head: _Head, estimates: Estimates) -> str:
+    cohort, terms, record = inspection.cohort, estimates.terms, estimates.record
+    n, types = len(cohort.samples), len(cohort.cell_types)
     lines = [
-        f"Design: {design.n_samples:,} samples, {design.n_types} cell types and "
-        f"{len(inspection.covariates_used)} covariates leave "
-        f"{design.residual_df:,} degrees of freedom",
-        f"  Covariates: {', '.join(inspection.covariates_used) or 'none'}",
-        f"  Dropped as redundant: {', '.join(inspection.covariates_dropped) or 'none'}",
+        f"Design: {n:,} samples, {types} cell types and {len(terms.names)} covariates leave "
+        f"{n - types - len(terms.names):,} degrees of freedom",
+        f"  Covariates: {', '.join(terms.names) or 'none'}",
+        f"  Dropped as redundant: {', '.join(terms.dropped) or 'none'}",
     ]
+    if inspection.genotype_files.needs_index:
+        lines.append("  Ancestry: `fit` looks at it once it has indexed the genotypes")
+        record = record | {"genotype_pcs": record["genotype_pcs"] | {"asked": "0"}}
+    lines += [f"  {line}" for line in describe(record) + estimates.notes]
+    if len(head.values) and not head.whole:
+        lines.append("  These are from the CpGs read so far; `fit` draws on all of them")
+    if warning := ancestry_warning(record):
+        lines.append(f"  {warning}")
     if cohort.local is not None:
         lines.append(f"  Local covariates: {', '.join(cohort.local.names)}")
     relatives = "`fit` looks for them in the genotypes"
@@ -194,13 +248,19 @@ def _design(inspection: Inspection) -> str:
     return "\n".join([*lines, f"  Relatives: {relatives}"])
 
 
-def _cell_types(inspection: Inspection) -> str:
-    cohort, errors = inspection.cohort, inspection.design.relative_standard_errors()
-    means, spreads = cohort.proportions.mean(axis=0), cohort.proportions.std(axis=0, ddof=1)
+def _cell_types(inspection: Inspection, estimates: Estimates) -> str:
+    cohort, design = inspection.cohort, estimates.terms.design
+    if design.n_types < len(cohort.cell_types):
+        return (
+            f"Cell types: {', '.join(cohort.cell_types)}. Too few of the panel's CpGs are among "
+            "those read; `prepare` or `fit` will estimate the proportions."
+        )
+    errors = design.relative_standard_errors()
+    means, spreads = design.proportions.mean(axis=1), design.proportions.std(axis=1, ddof=1)
     rows = [
         (name, f"{mean:.3f}", f"{sd:.3f}", b, f"{error:.1f}")
         for name, mean, sd, b, error in zip(
-            cohort.cell_types, means, spreads, inspection.shrinkage, errors, strict=True
+            cohort.cell_types, means, spreads, inspection.shrinkage(means), errors, strict=True
         )
     ]
     lines = [text_table(["Cell type", "Mean share", "SD", "Shrinkage b", "SE / bulk SE"], rows)]
@@ -212,7 +272,7 @@ def _cell_types(inspection: Inspection) -> str:
     return "\n".join(lines)
 
 
-def _estimates(
+def _costs(
     settings: Check,
     inspection: Inspection,
     head: _Head,
@@ -224,12 +284,12 @@ def _estimates(
             "No estimates: none of the CpGs read can be scanned. `fit` will stop, unless the "
             "parts of the files that were not read change that."
         )
-    design, growth = inspection.design, _growth(head)
-    chunks = plan_chunks(windows, design.n_samples, settings.chunk_pairs)
+    n, growth = len(inspection.cohort.samples), _growth(head)
+    chunks = plan_chunks(windows, n, settings.chunk_pairs)
     pairs = sum((stop - first).sum() for first, stop in windows)
     size = costs.Size(
-        samples=design.n_samples,
-        types=design.n_types,
+        samples=n,
+        types=len(inspection.cohort.cell_types),
         cpgs=len(head.selection.planned) * growth,
         records=min(
             sum(chunk.variants for chunk in chunks) * growth,
@@ -237,16 +297,17 @@ def _estimates(
         ),
         pairs=pairs * growth * (1 if passing is None else passing),
     )
-    memory = worker_bytes(chunks, design.n_samples)
+    memory = worker_bytes(chunks, n)
     workers = worker_count(settings, memory)
     seconds = costs.scan_seconds(size, settings.keep_p(), settings.keep == "published")
     time = costs.duration(seconds / workers + costs.START_SECONDS)
-    cache = (4 * head.rows + 2 * size.records * (passing or 1)) * design.n_samples
+    cache = (4 * head.rows + 2 * size.records * (passing or 1)) * n
     lines = [
         "Estimates for `fit`" + (" on the whole file" if not head.whole else ""),
         f"  Pairs: {'at most ' if passing is None else ''}about {float(f'{size.pairs:.2g}'):,.0f}",
         f"  Time: about {time} with --jobs {workers}",
-        f"  Memory: up to {size_text(memory)} a worker",
+        f"  Memory: up to {size_text(memory)} a worker, and "
+        f"{size_text(building_bytes(inspection))} to prepare",
         f"  Disk: about {size_text(costs.result_bytes(size, settings.keep_p()))} of results "
         f"and {size_text(cache)} of cache",
     ]

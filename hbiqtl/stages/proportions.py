@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.dataset.beta_matrix import read_beta
-from hbiqtl.errors import InputError, examples
+from hbiqtl.dataset.panel import POOR_FIT, panel_for, read_panels
+from hbiqtl.errors import examples
 from hbiqtl.inputs.matrix import open_matrix
-from hbiqtl.inputs.probes import base_ids
-from hbiqtl.models.cohort.deconvolution import MIN_SEPARATION, Mixtures, project, singular_values
+from hbiqtl.models.cohort.deconvolution import Mixtures
 from hbiqtl.parallel.tasks import worker_count
 from hbiqtl.result import Result, text_table
 from hbiqtl.settings.common import Resources
@@ -21,38 +21,20 @@ from hbiqtl.store.tsv import write_tsv
 
 log = logging.getLogger(__name__)
 
-PROBES_PER_TYPE = 10
-MAX_TYPES = 100
-POOR_FIT = 0.1
-"""An RMSE above this, in beta units, suggests another tissue or a failed array."""
-
 
 def run(settings: EstimateProportions) -> Result:
-    out, read = settings.out, [settings.methylation, settings.reference]
+    out, read = settings.out, [path for own in settings.input_files().values() for path in own]
     require_free(out, None, {}, settings.overwrite, read)
     require_free(_fit_errors_path(out), None, {}, settings.overwrite, read)
-    ids, cell_types, profiles = _read_reference(settings.reference)
-    matrix = open_matrix(settings.methylation)
+    panels, matrix = read_panels(settings.reference), open_matrix(settings.methylation)
     threads = worker_count(Resources(jobs=settings.jobs))
-    bulk = read_beta(matrix, matrix.samples, threads, ids.to_pylist()).at(ids)
-    by_default = max(len(cell_types) - 1, min(PROBES_PER_TYPE * len(cell_types), len(ids) // 2))
-    least = settings.min_probes or by_default
-    shared = ~np.isnan(bulk).all(axis=1)
-    overlap = f"{shared.sum():,} of the {len(ids):,} CpGs of {settings.reference}"
-    if shared.sum() < least:
-        raise InputError(
-            f"{matrix.path}: has only {overlap}, and {least} are needed (--min-probes). Use a "
-            f"panel for this array, with the same kind of ID ({examples(ids[:2].to_pylist())})."
-        )
-    mixtures = project(bulk, profiles, least)
+    wanted = [name for panel in panels for name in panel.ids.to_pylist()]
+    bulk = read_beta(matrix, matrix.samples, threads, wanted)
+    panel = panel_for(panels, bulk.ids)
+    least, cell_types = settings.min_probes or panel.min_probes, panel.cell_types
+    mixtures, shared = panel.estimate(matrix.path, bulk.at(panel.ids), least)
     done = ~np.isnan(mixtures.rmse)
-    if not done.any():
-        raise InputError(
-            f"{matrix.path}: has {overlap}, but no sample has {least} of them that tell all the "
-            "cell types apart. Use a panel for this array."
-        )
-    if shared.sum() < len(ids) / 2:
-        log.warning("%s: has only %s.", matrix.path, overlap)
+    overlap = f"{shared:,} of the {len(panel.ids):,} CpGs of {panel.name}"
     _write(settings, matrix.samples, cell_types, mixtures)
     shares = mixtures.proportions[done]
     columns = (
@@ -95,28 +77,6 @@ def _write(
     ):
         write_tsv(table, estimates.filter(~np.isnan(mixtures.rmse)), exact=True)
         write_tsv(beside, pa.table(errors))
-
-
-def _read_reference(path: Path) -> tuple[pa.Array, list[str], np.ndarray]:
-    """The CpGs that have a value for every cell type, the types, and those values."""
-    matrix = open_matrix(path)
-    if not 2 <= len(matrix.samples) <= MAX_TYPES:
-        raise InputError(
-            f"{path}: has {len(matrix.samples):,} columns of values. A reference has one for "
-            f"each of 2 to {MAX_TYPES} cell types, and a row for each CpG."
-        )
-    panel = read_beta(matrix, matrix.samples, 1)
-    ids = base_ids(panel.ids).unique()
-    profiles = panel.at(ids)
-    complete = ~np.isnan(profiles).any(axis=1)
-    if not complete.all():
-        log.warning("%s: %d CpGs lack a cell type and are not used.", path, (~complete).sum())
-    if singular_values(profiles[complete])[0] < MIN_SEPARATION:
-        raise InputError(
-            f"{path}: its {complete.sum():,} complete CpGs do not tell "
-            f"{examples(matrix.samples, 12)} apart. Merge the types that are alike, or add CpGs."
-        )
-    return ids.filter(complete), matrix.samples, profiles[complete]
 
 
 def _status(mixtures: Mixtures, samples: list[str]) -> np.ndarray:

@@ -17,6 +17,7 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
     "quantitative": ["*"],
 }
 """Settings of `fit` that format 1 lacks, at the values that read its inputs as it did."""
+NOTHING_ADDED = {"genotype_pcs": "0", "hidden_factors": "0"}
 
 
 def upgrade_scan(scan: dict[str, Any]) -> dict[str, Any]:
@@ -26,9 +27,16 @@ def upgrade_scan(scan: dict[str, Any]) -> dict[str, Any]:
     genotypes = [
         one for one in scan["inputs"]["genotypes"] if not one["path"].endswith((".tbi", ".csi"))
     ]
+    covariates = {"covariates": list(filter(None, [scan["settings"]["covariates"]]))}
     return scan | {
         # --scale auto had another rule, so its outcome stands in for it.
-        "settings": FORMAT_1_SETTINGS | scan["settings"] | {"scale": scan["scale"]},
+        "settings": FORMAT_1_SETTINGS
+        | NOTHING_ADDED
+        | scan["settings"]
+        | covariates
+        | {"scale": scan["scale"]},
+        "result_settings": NOTHING_ADDED | scan["result_settings"],
+        "estimated": {},
         "inputs": scan["inputs"] | {"genotypes": genotypes},
         "autosomes": HUMAN_AUTOSOMES,
     }
@@ -75,6 +83,8 @@ def upgrade_table(path: Path, table: pa.Table) -> pa.Table:
         added |= {column: pa.nulls(len(table), kind) for column, kind in effects(sorted(types))}
     if name == "cpgs" and "n_variants" in names:
         added |= dict.fromkeys(("gene", "island_relation"), pa.nulls(len(table), pa.string()))
+    if name == "cpgs" and "n_variants" in names:
+        added["in_reference"] = pa.nulls(len(table), pa.bool_())
     if name in ("replication", "replication_pairs"):
         record = upgrade_record("replicate", read_json(path.parent / "stages" / "replicate.json"))
         study = pa.repeat(record["notes"]["studies"][0]["name"], len(table))

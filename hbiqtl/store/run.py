@@ -8,6 +8,9 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from hbiqtl.errors import InputError
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store.atomic import PARTIAL_PREFIX, write_json
@@ -92,6 +95,13 @@ class RunFolder(Folder):
     def scanned(self) -> ChunkedTables:
         path = self.path.absolute()
         return ChunkedTables(Folder(path), path / "run.json", self.scan["id"], self.n_chunks)
+
+    def in_reference(self, ids: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        """Whether the proportions were estimated from these CpGs; null if they were given."""
+        reference = self.scan["estimated"].get("reference")
+        if reference is None:
+            return pa.nulls(len(ids), pa.bool_())
+        return pc.is_in(ids, pa.array(reference["cpgs"], pa.string()))
 
     def stored_scan(self) -> dict[str, Any] | None:
         path = self.path / "run.json"

@@ -71,6 +71,7 @@ CPGS = pa.schema(
         ("significant", FLAG),
         ("q_bulk", DOUBLE),
         ("significant_bulk", FLAG),
+        ("in_reference", FLAG),
         *columns(TEXT, "gene island_relation"),
     ]
 )

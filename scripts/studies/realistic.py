@@ -59,6 +59,9 @@ class Realistic:
     """Pairs of identical twins, who also share half of their residual variance."""
     shuffled: bool = False
     """Draw each CpG's residuals anew, so that CpGs share nothing. Always so past 658 people."""
+    founders: int = 0
+    """Two ancestries. Even and odd people owe half their genomes to this many haplotypes of their
+    own, which makes an Fst near 0.25 / founders."""
     seed: int = 1
     """Of the CpGs and their effects."""
     cohort: int = 0
@@ -177,6 +180,11 @@ def draw_region(design, data, people, number, chrom, place, cpg_numbers):
     dosages = np.ascontiguousarray(
         sum(mosaics(sites, haplotypes, design.people, rng) for _ in "12")
     )
+    for group in range(2 * bool(design.founders)):
+        own = mosaics(sites, haplotypes, design.founders, rng)
+        pool = np.hstack([haplotypes, own.repeat(haplotypes.shape[1] // design.founders, axis=1)])
+        size = len(people.ids[group::2])
+        dosages[:, group::2] = sum(mosaics(sites, pool, size, rng) for _ in "12")
     dosages[:, pairs : 2 * pairs] = dosages[:, :pairs]
     ids = [f"rs{number * 100_000 + i + 1}" for i in range(len(sites))]
     variants = sites.assign(chrom=chrom, pos=sites["pos"] + place * REGION_BP, variant_id=ids)

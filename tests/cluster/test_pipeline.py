@@ -181,7 +181,7 @@ def test_a_file_as_people_save_and_type_it(config, tmp_path, monkeypatch):
     )
     fit, call = (step.settings for step in read_steps(path)[2:])
     assert (fit.keep_p(), fit.region, fit.max_missing, fit.cpg) == (1e-4, "22", 0, ("cg1",))
-    assert fit.covariates == Path("/home/me/c.tsv") and fit.chunk_pairs == 30_000
+    assert fit.covariates == (Path("/home/me/c.tsv"),) and fit.chunk_pairs == 30_000
     assert call.run == fit.out == tmp_path / "run" and (fit.jobs, call.jobs) == (None, 3)
 
 

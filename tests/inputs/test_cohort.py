@@ -45,7 +45,9 @@ def cohort(tmp_path):
 
     def read(genotyped=IDS, arrays=IDS, merge=(), drop=(), local=(), kinds=(), **contents):
         contents.setdefault("proportions", shares())
+        tables = [contents.pop(name) for name in ("covariates", "more") if name in contents]
         files = SampleFiles(
+            covariates=tuple(map(write, ("covariates", "more"), tables)),
             merge_types=dict(merge),
             drop_types=drop,
             **dict(kinds),
@@ -555,3 +557,15 @@ def test_qtltools_covariates(cohort):
     study = cohort(ids, ids, proportions=even, covariates=covariates)
     assert study.covariates.shape == (358, 53)
     assert study.covariates[0, :2].tolist() == [-13.1128, 36.4013]
+
+
+def test_several_files_of_covariates_each_have_their_own_ids(cohort):
+    study = cohort(
+        arrays=ARRAYS,
+        sample_map=[["array", "donor"], *map(list, zip(ARRAYS, IDS, strict=True))],
+        covariates=table(["age", "PC1"], [AGES, SHARES[:, 0]]),
+        more=transposed(table(["PC1"], [SHARES[:0:-1, 1]], ARRAYS[:0:-1])),
+    )
+    assert study.covariate_names == ["age", "PC1 (covariates)", "PC1 (more)"]
+    assert_array_equal(study.covariates, np.c_[AGES, SHARES[:, :2]][1:])
+    assert study.dropped == {"no covariates": ["007"]}

@@ -45,7 +45,7 @@ def position_rows(path):
 def cohort_with(option, rows_of):
     def read(path):
         files = {"proportions": path.with_name("proportions"), option: path}
-        if option == "local_covariates":
+        if option in ("covariates", "local_covariates"):
             files[option] = (path,)
         return rows_of(read_cohort(SampleFiles(**files), IDS, IDS, Path("g"), Path("m")))
 

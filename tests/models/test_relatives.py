@@ -4,11 +4,11 @@ from cyvcf2 import VCF
 from numpy.testing import assert_allclose
 
 from hbiqtl.models.cohort import relatives
-from hbiqtl.models.cohort.relatives import STRETCH, find_relatives, hard_calls
+from hbiqtl.models.cohort.relatives import LOCUS, find_relatives, hard_calls
 from tests.support import shared
 
 VARIANTS = 6000
-STRETCHES = np.arange(VARIANTS) // 10
+LOCI = np.arange(VARIANTS) // 10
 
 
 def haplotypes(rng, frequencies, n):
@@ -26,7 +26,7 @@ def child(rng, mother, father):
 
 
 def found_in(people):
-    return find_relatives(hard_calls(np.asarray(people).sum(axis=1).T), STRETCHES)
+    return find_relatives(hard_calls(np.asarray(people).sum(axis=1).T), LOCI)
 
 
 def plain_kinship(one, other):
@@ -40,7 +40,7 @@ def plain_kinship(one, other):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_family_is_found_among_two_ancestries(seed, monkeypatch):
-    monkeypatch.setattr(relatives, "TILE", 50)
+    monkeypatch.setattr(relatives, "TILE", 20)
     rng = np.random.default_rng(seed)
     ancestral = rng.uniform(0.1, 0.9, VARIANTS)
     # Fst 0.15, as between continents.
@@ -62,7 +62,7 @@ def test_a_sample_full_of_gaps_is_nobodys_relative_but_its_twins():
     dosages[:, 1] = dosages[:, 0]
     dosages[:2000, 1], dosages[:5000, 2], dosages[:, 3] = np.nan, np.nan, np.nan
     filled = np.where(np.isnan(dosages), np.nanmean(dosages, axis=1, keepdims=True), dosages)
-    found = find_relatives(hard_calls(filled), STRETCHES)
+    found = find_relatives(hard_calls(filled), LOCI)
     assert (found.pairs.tolist(), found.relationship.tolist()) == ([[0, 1]], [1])
 
 
@@ -83,7 +83,15 @@ def test_sharing_a_region_of_real_haplotypes_is_not_kinship(chr22, length):
     for start in range(16_000_000, 40_000_001 - length, max(length // 2, 2_000_000)):
         inside = (pos >= start) & (pos < start + length)
         with_twin = np.c_[calls[inside], calls[inside, 0]]
-        found = find_relatives(with_twin, pos[inside] // STRETCH)
+        found = find_relatives(with_twin, pos[inside] // LOCUS)
         twins = [] if found.least_kinship > 0.5 else [[0, 358]]
         assert found.pairs.tolist() == twins
         assert twins or length < 5_000_000
+
+
+def test_gaps_do_not_make_everyone_a_candidate():
+    rng = np.random.default_rng(0)
+    people = rng.binomial(2, rng.uniform(0.1, 0.9, VARIANTS), (100, VARIANTS)).astype(np.int8)
+    people[1] = people[0]
+    people[rng.random(people.shape) < 0.3] = relatives.MISSING
+    assert np.concatenate(list(relatives._candidates(people, 0.07))).tolist() == [[0, 1]]

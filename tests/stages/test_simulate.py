@@ -222,3 +222,16 @@ def test_real_data_in_the_folder_are_never_replaced(tmp_path):
     (tmp_path / "methylation.tsv").write_text("real")
     assert "methylation.tsv" in refusal("simulate", "--out", tmp_path, *TINY, "--overwrite")
     assert contents(tmp_path) == {"methylation.tsv": b"real"}
+
+
+def test_the_default_cohort_gives_its_proportions_to_the_blood_panel(tmp_path):
+    hbiqtl("simulate", "--out", tmp_path, *TINY[2:])
+    hbiqtl(
+        "proportions", "--methylation", tmp_path / "methylation.tsv", "--out", tmp_path / "w.tsv"
+    )
+    found, true = (
+        table(tmp_path / name, index_col=0) for name in ("w.tsv", "truth_proportions.tsv")
+    )
+    assert (found - true).abs().mean(axis=None) < 0.01
+    manifest = pd.read_csv(tmp_path / "manifest.csv").to_numpy().tolist()
+    assert manifest == table(tmp_path / "methylation.tsv")[["probe", "CHR", "BP"]].values.tolist()

@@ -9,6 +9,9 @@ MIN_SEPARATION = 0.1
 """Below this, noise of 0.02 at each probe moves some proportions by over 0.2."""
 NOISE_FLOOR = 0.02
 """Error that sorted samples cannot show, such as between laboratories, in beta units."""
+HUBER = 1.345 * 1.4826
+"""Times the median absolute residual: the usual bound, which costs normal errors 5% in variance."""
+MIN_BOUND, TOLERANCE, MAX_ROUNDS = 1e-3, 2e-4, 30
 
 
 def _contrasts(profiles: np.ndarray) -> np.ndarray:
@@ -33,15 +36,10 @@ class Mixtures:
 
 
 def project(bulk: np.ndarray, profiles: np.ndarray, least_probes: int) -> Mixtures:
-    """Least squares over each sample's own probes, with proportions >= 0 that sum to 1.
+    """Huber's regression over each sample's own probes, with proportions >= 0 that sum to 1.
 
     bulk: (probes, samples), NaN where missing. profiles: (probes, types).
-
-    As sum(w) = 1, the residual is (profiles - y 1') w. The best w is then the direction of the
-    v >= 0 that minimises |(profiles - y 1') v|^2 + (sum(v) - 1)^2, which is plain NNLS.
     """
-    from scipy.optimize import nnls  # Slow to import, and choosing a panel does without it.
-
     observed = ~np.isnan(bulk.T)
     proportions = np.full((len(observed), profiles.shape[1]), np.nan)
     rmse, r_squared = np.full((2, len(observed)), np.nan)
@@ -49,13 +47,33 @@ def project(bulk: np.ndarray, profiles: np.ndarray, least_probes: int) -> Mixtur
         y, x = bulk[seen, sample], profiles[seen]
         if len(y) < least_probes or singular_values(x)[0] < MIN_SEPARATION:
             continue
-        system = np.vstack([x - y[:, None], np.ones(x.shape[1])])
-        v = nnls(system, np.append(np.zeros(len(y)), 1), maxiter=100 * x.shape[1])[0]
-        proportions[sample] = v / v.sum()
+        proportions[sample] = _robust_mix(x - y[:, None])
         error = np.mean((y - x @ proportions[sample]) ** 2)
         rmse[sample] = np.sqrt(error)
         r_squared[sample] = 1 - error / y.var() if np.ptp(y) else np.nan
     return Mixtures(proportions, observed.sum(axis=1), rmse, r_squared)
+
+
+def _robust_mix(gaps: np.ndarray) -> np.ndarray:
+    """Reweighted least squares. gaps: each type's profile less the sample's values.
+
+    As sum(w) = 1, the residual is gaps w. The best w is then the direction of the v >= 0 that
+    minimises |gaps v|^2 + (sum(v) - 1)^2, which is plain NNLS.
+    """
+    from scipy.optimize import nnls  # Slow to import, and choosing a panel does without it.
+
+    n, n_types = gaps.shape
+    system, target = np.vstack([gaps, np.ones(n_types)]), np.append(np.zeros(n), 1)
+    w = np.zeros(n_types)
+    for _ in range(MAX_ROUNDS):
+        v = nnls(system, target, maxiter=100 * n_types)[0]
+        before, w = w, v / v.sum()
+        if np.abs(w - before).max() < TOLERANCE:
+            break
+        size = np.abs(gaps @ w)
+        bound = max(HUBER * np.partition(size, n // 2)[n // 2], MIN_BOUND)
+        system[:n] = gaps * np.sqrt(bound / np.maximum(size, bound))[:, None]
+    return w
 
 
 def choose_panel(profiles: np.ndarray, variance: np.ndarray, size: int) -> np.ndarray:

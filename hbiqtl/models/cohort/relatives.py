@@ -20,12 +20,12 @@ IDENTICAL, MAX_NOISE = 0.45, 0.15
 """Kinship is bounded, so its tail is light: with this much noise (2 Mb or so of real haplotypes),
 no two of 358 unrelated Europeans came near that of identical twins."""
 
-STRETCH = 1_000_000
-"""Linkage disequilibrium seldom reaches this far, so stretches vary independently."""
-MIN_STRETCHES = 5
+LOCUS = 1_000_000
+"""Linkage disequilibrium seldom reaches this far, so loci vary independently."""
+MIN_LOCI = 5
 MIN_HETEROZYGOUS = 20
 FALSE_PAIRS = 0.001
-TILE = 1024
+TILE, TILES_HELD = 1024, 4
 
 
 class Relatives(NamedTuple):
@@ -48,12 +48,11 @@ def hard_calls(dosages: np.ndarray) -> np.ndarray:
     return np.where((np.abs(dosages - rounded) > 0.2) | filled, MISSING, rounded).astype(np.int8)
 
 
-def find_relatives(calls: np.ndarray, stretch: np.ndarray) -> Relatives:
-    """calls: (variants, n). stretch: a label for each variant, equal within one STRETCH."""
+def find_relatives(calls: np.ndarray, locus: np.ndarray) -> Relatives:
+    """calls: (variants, n). locus: ascending labels of the variants, equal within one LOCUS."""
     n = calls.shape[1]
-    order = np.argsort(stretch, kind="stable")
-    starts = np.flatnonzero(np.diff(stretch[order], prepend=np.nan) != 0)
-    people = np.ascontiguousarray(calls[order].T)
+    starts = np.flatnonzero(np.diff(locus, prepend=np.nan) != 0)
+    people = np.ascontiguousarray(calls.T)
     z = -NormalDist().inv_cdf(FALSE_PAIRS / (n * (n - 1) / 2))
     noise = _noise(people, starts)
     if noise > MAX_NOISE:
@@ -78,7 +77,7 @@ def _kinship(distance: np.ndarray, heterozygous: np.ndarray) -> np.ndarray:
 def _differences(
     people: np.ndarray, pairs: np.ndarray, starts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By pair and stretch, where both are called: the squared distance, and the heterozygous
+    """By pair and locus, where both are called: the squared distance, and the heterozygous
     sites of whichever of the two has fewer in all."""
     one, other = people[pairs[:, 0]], people[pairs[:, 1]]
     called = (one != MISSING) & (other != MISSING)
@@ -93,7 +92,7 @@ def _noise(people: np.ndarray, starts: np.ndarray) -> float:
     """The SD of an unrelated pair's kinship, from a sample of pairs.
 
     Their spread holds in any region, but ancestry adds to it. How a pair's estimate varies
-    between stretches is free of ancestry, but needs several stretches.
+    between loci is free of ancestry, but needs several loci.
     """
     if not len(starts):
         return np.inf
@@ -109,27 +108,37 @@ def _noise(people: np.ndarray, starts: np.ndarray) -> float:
     ratio = distance.sum(axis=1, keepdims=True) / total
     spread = float(np.diff(np.quantile(ratio / 4, [0.1, 0.9]))[0] / 2.563)
     sizes = np.diff(starts, append=people.shape[1])
-    stretches = sizes.sum() ** 2 / (sizes**2).sum()
-    if stretches < MIN_STRETCHES:
+    loci = sizes.sum() ** 2 / (sizes**2).sum()
+    if loci < MIN_LOCI:
         return spread
     variance = (((distance - heterozygous * ratio) / (4 * total)) ** 2).sum(axis=1).mean()
-    return min(spread, float(np.sqrt(variance * stretches / (stretches - 1))))
+    return min(spread, float(np.sqrt(variance * loci / (loci - 1))))
 
 
 def _candidates(people: np.ndarray, least: float) -> Iterator[np.ndarray]:
-    called = people != MISSING
-    mean = (people.sum(axis=0, where=called) / np.maximum(called.sum(axis=0), 1)).astype(np.float32)
-    heterozygous = (people == 1).sum(axis=1) / np.maximum(called.mean(axis=1), 1e-9)
+    """Pairs whose kinship may pass `least`, by one matrix product, a tile of people at a time."""
+    tiles = [slice(start, start + TILE) for start in range(0, len(people), TILE)]
+    called = sum((people[tile] != MISSING).sum(axis=0) for tile in tiles)
+    alleles = people.sum(axis=0) - MISSING * (len(people) - called)
+    mean = (alleles / np.maximum(called, 1)).astype(np.float32)
 
-    def centred(start: int) -> tuple[np.ndarray, np.ndarray]:
-        tile = (people[start : start + TILE] - mean) * called[start : start + TILE]
-        return tile, np.einsum("ij,ij->i", tile, tile)
+    def centred(tile: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Scaled up for each person's gaps, which would otherwise look like kinship with all."""
+        calls = people[tile]
+        seen, values = calls != MISSING, calls - mean
+        share = np.maximum(np.count_nonzero(seen, axis=1) / seen.shape[1], 1e-3).astype(np.float32)
+        values *= seen
+        values /= share[:, None]
+        heterozygous = np.count_nonzero(calls == 1, axis=1).astype(np.float32) / share
+        return values, np.einsum("ij,ij->i", values, values) * share, heterozygous
 
-    for i in range(0, len(people), TILE):
-        rows, row_squares = centred(i)
-        for j in range(i, len(people), TILE):
-            columns, column_squares = (rows, row_squares) if i == j else centred(j)
-            distance = row_squares[:, None] + column_squares - 2 * (rows @ columns.T)
-            fewer = np.minimum.outer(heterozygous[i : i + TILE], heterozygous[j : j + TILE])
-            pairs = np.argwhere(_kinship(distance, fewer) > least) + np.array([i, j])
-            yield pairs[pairs[:, 0] < pairs[:, 1]]
+    for first in range(0, len(tiles), TILES_HELD):
+        held = {i: centred(tiles[i]) for i in range(len(tiles))[first : first + TILES_HELD]}
+        for j in range(first, len(tiles)):
+            columns, column_squares, column_hets = held.get(j) or centred(tiles[j])
+            for i in filter(j.__ge__, held):
+                rows, squares, hets = held[i]
+                distance = squares[:, None] + column_squares - 2 * (rows @ columns.T)
+                near = distance < (2 - 4 * least) * np.minimum.outer(hets, column_hets)
+                pairs = np.argwhere(near) + TILE * np.array([i, j])
+                yield pairs[pairs[:, 0] < pairs[:, 1]]

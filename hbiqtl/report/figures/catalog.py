@@ -25,6 +25,8 @@ _OF_RUNS: Figures = {
     "qq": quality.qq,
     "distance": quality.distance,
     "proportions": quality.proportions,
+    "ancestry": quality.ancestry,
+    "factors": quality.factors,
     "swaps": quality.swaps,
     "coloc": downstream.coloc,
     "replication": downstream.replication,

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, PercentFormatter
 from scipy.special import chdtri
 
+from hbiqtl.models.cohort.components import MARGIN
 from hbiqtl.report.figures import style
 from hbiqtl.report.figures.overview import type_bars
 from hbiqtl.report.figures.reading import frame
@@ -120,6 +121,42 @@ def proportions(results: RunResults) -> Figure:
     axes.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
     spread = "\N{PLUS-MINUS SIGN}1 SD between samples"
     style.legend_below(figure, [style.key(spread, INK, "", linestyle="-", linewidth=1.2)])
+    return figure
+
+
+def ancestry(results: RunResults) -> Figure:
+    return _components(results, "genotype_pcs", "Principal component of the genotypes")
+
+
+def factors(results: RunResults) -> Figure:
+    return _components(results, "hidden_factors", "Hidden factor of the methylation")
+
+
+def _components(results: RunResults, name: str, label: str) -> Figure:
+    record = results.scan["estimated"].get(name)
+    if not record or not record["strength"]:
+        raise NothingToDrawError("None were asked for, or the autosomes had too little data.")
+    strength = np.array(record["strength"])
+    number = np.arange(len(strength))
+    genetic = np.isin(number, record["genetic"])
+    used = ~genetic & (number < record["used"] + genetic.sum())
+    figure = style.new_figure(HALF, 3.0)
+    axes = figure.subplots()
+    axes.axhline(MARGIN, color=GREY, linewidth=0.9, linestyle="--")
+    for own, kind, colour, marker in (
+        (used, "Covariate", INK, "o"),
+        (genetic, "Explained by a variant", style.ACCENT, "X"),
+        (~used & ~genetic, "Not used", GREY, "o"),
+    ):
+        if own.any():
+            text = f"{kind} ({own.sum()})"
+            axes.plot(number[own] + 1, strength[own], marker, color=colour, ms=4.5, label=text)
+    axes.set(xlabel=label, ylabel="Variance, over the most by chance", yscale="log")
+    axes.set_ylim(min(0.5, 0.9 * strength.min()) or 0.01, max(2.2, 1.3 * strength.max()))
+    axes.yaxis.set(major_locator=LogLocator(subs=[1, 2, 5]), major_formatter="{x:g}")
+    axes.minorticks_off()
+    style.count_axis(axes.xaxis)
+    style.legend_below(figure, axes.get_legend_handles_labels()[0])
     return figure
 
 

@@ -63,6 +63,7 @@ def write_cpgs(run: RunFolder, found: Discovery, path: Path) -> None:
                 | columns_of(annotations_of(run, table["cpg_id"], [chunk]))
                 | {"p_cpg": p, "q_value": q, "significant": q <= found.fdr}
                 | {"q_bulk": q_bulk, "significant_bulk": q_bulk <= found.fdr}
+                | {"in_reference": run.in_reference(table["cpg_id"])}
             )
 
 

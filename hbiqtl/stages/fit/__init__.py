@@ -35,7 +35,7 @@ from hbiqtl.store.tables import table_of, write_parquet
 PER_JOB = ("shard", "overwrite", "jobs", "memory", "scheduler")
 FROM_DATASET = (
     *("samples", "cell_types", "scale", "repeated_rows", "dosage_field", "related_pairs"),
-    *("covariates", "covariates_dropped", "local_covariates", "autosomes"),
+    *("covariates", "covariates_dropped", "local_covariates", "autosomes", "estimated"),
 )
 
 
@@ -101,7 +101,7 @@ def is_done(settings: Fit) -> bool:
 def _scan_record(
     inspection: Inspection, sources: Sources, dataset: Dataset, chunks: list[Chunk], settings: Fit
 ) -> dict[str, Any]:
-    cohort, resolved = inspection.cohort, inspection.settings
+    cohort, resolved, shares = inspection.cohort, inspection.settings, dataset.design.proportions
     return provenance() | {
         "id": digest_of([__version__, resolved.result_settings(), digests(sources.inputs), chunks]),
         "path": str(settings.out.resolve()),
@@ -110,12 +110,12 @@ def _scan_record(
         },
         "result_settings": resolved.result_settings(),
         "inputs": sources.inputs,
-        "mean_proportions": cohort.proportions.mean(axis=0).tolist(),
-        "sd_proportions": cohort.proportions.std(axis=0, ddof=1).tolist(),
+        "mean_proportions": shares.mean(axis=1).tolist(),
+        "sd_proportions": shares.std(axis=1, ddof=1).tolist(),
         "relative_standard_errors": dataset.design.relative_standard_errors().tolist(),
-        "shrinkage": inspection.shrinkage.tolist(),
+        "shrinkage": inspection.shrinkage(shares.mean(axis=1)).tolist(),
         **{name: dataset.record[name] for name in FROM_DATASET},
-        "notes": cohort.notes,
+        "notes": cohort.notes + dataset.record["notes"],
         "sample_overlap": cohort.overlap,
         "samples_dropped": {why: len(ids) for why, ids in cohort.dropped.items()},
         "samples_incomplete": cohort.incomplete,

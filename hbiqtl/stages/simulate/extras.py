@@ -22,6 +22,8 @@ def extra_parts(drawn: Drawn) -> Iterator[Part]:
     yield from _gwas(drawn, unit)
     yield _replication(drawn, unit)
     yield from _annotations(drawn)
+    sites = text.lines(f"%s,{drawn.segment.chrom},%d\n", drawn.cpg_ids, drawn.cpgs.pos)
+    yield Part("manifest.csv", b"IlmnID,CHR,MAPINFO\n", [sites])
 
 
 def _markers(drawn: Drawn) -> Iterator[Part]:
@@ -33,7 +35,7 @@ def _markers(drawn: Drawn) -> Iterator[Part]:
     rows = np.flatnonzero(cpgs.marker.any(axis=1))
     body = text.lines(
         "%s\t%s\t%s\n",
-        text.cpg_ids(drawn.segment)[rows],
+        drawn.cpg_ids[rows],
         [tissue.pattern_name(mask) for mask in cpgs.marker[rows]],
         np.abs(cpgs.female_shift[rows]).max(axis=1) > 0,
     )
@@ -43,7 +45,7 @@ def _markers(drawn: Drawn) -> Iterator[Part]:
 def _gwas(drawn: Drawn, unit: np.ndarray) -> Iterator[Part]:
     variants, rng = drawn.variants, drawn.rng("gwas")
     beta, se, loci = traits.draw_gwas(rng, drawn.segment, variants, unit, drawn.cpgs)
-    ids, cpg_ids = text.variant_ids(drawn.segment), text.cpg_ids(drawn.segment)
+    ids, cpg_ids = text.variant_ids(drawn.segment), drawn.cpg_ids
     swapped = rng.random(len(beta)) < 0.3
     chromosome = drawn.segment.chrom.removeprefix("chr")
     header = text.line(
@@ -84,7 +86,7 @@ def _replication(drawn: Drawn, unit: np.ndarray) -> Part:
     statistics += [se] * len(names)
     body = text.lines(
         f"%s\t%s\t{drawn.segment.chrom}\t%d\t%s\t%s" + "\t%.4g" * len(statistics) + "\n",
-        text.cpg_ids(drawn.segment)[cpg],
+        drawn.cpg_ids[cpg],
         text.variant_ids(drawn.segment)[variant],
         *(variants.pos[variant], variants.ref[variant], variants.alt[variant]),
         *statistics,

@@ -19,6 +19,7 @@ from hbiqtl.models.simulation.traits import draw_intervals
 from hbiqtl.settings.simulate import Simulate
 from hbiqtl.stages.simulate import text
 from hbiqtl.stages.simulate.cast import Cast, cast_of
+from hbiqtl.stages.simulate.panel import with_panel
 
 ENHANCER_SIZE, ENHANCER_GAP = 30_000, 170_000
 
@@ -42,6 +43,7 @@ class Drawn:
     haplotypes: np.ndarray
     enhancers: np.ndarray
     cpgs: SimulatedCpgs
+    cpg_ids: np.ndarray
 
     @classmethod
     def of(cls, settings: Simulate, segment: Segment) -> "Drawn":
@@ -55,7 +57,8 @@ class Drawn:
         covariates = cast.cohort.covariates.shape[1]
         architecture = Architecture(settings.meqtl_share, settings.max_signals, settings.graded)
         cpgs = draw_cpgs(rng, segment, variants, enhancers, cast.tissue, covariates, architecture)
-        return cls(settings, cast, segment, variants, haplotypes, enhancers, cpgs)
+        named = with_panel(settings, segment, cast.tissue, cpgs)
+        return cls(settings, cast, segment, variants, haplotypes, enhancers, *named)
 
     def rng(self, purpose: str) -> np.random.Generator:
         return stream(self.settings.seed, purpose, self.segment.number)
@@ -69,7 +72,7 @@ class Drawn:
         placed: bool,
     ) -> Part:
         """placed: the HBI layout, with positions, rather than a bare matrix."""
-        ids = text.cpg_ids(self.segment)
+        ids = self.cpg_ids
         if placed:
             columns = ["probe", "BP", "CHR"]
             heads = text.lines(f"%s\t%d\t{self.segment.chrom}\t\n", ids, self.cpgs.pos)
@@ -111,7 +114,7 @@ def _truth(drawn: Drawn) -> Part:
     rows = np.nonzero(cpgs.causal >= 0)
     body = text.lines(
         "%s\t%s\t%s" + "\t%.5g" * len(tissue.cell_types) + "\n",
-        text.cpg_ids(drawn.segment)[rows[0]],
+        drawn.cpg_ids[rows[0]],
         text.variant_ids(drawn.segment)[cpgs.causal[rows]],
         [tissue.pattern_name(mask) for mask in cpgs.effects[rows] != 0],
         *cpgs.effects[rows].T,

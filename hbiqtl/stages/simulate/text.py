@@ -26,10 +26,6 @@ def variant_ids(segment: Segment) -> np.ndarray:
     return np.array([f"snp{number + 1}" for number in segment.variants], object)
 
 
-def cpg_ids(segment: Segment) -> np.ndarray:
-    return np.array([f"cg{number + 1:08}" for number in segment.cpgs], object)
-
-
 def vcf_header(segments: Sequence[Segment], samples: Sequence[str], imputed: bool) -> bytes:
     lengths = {segment.chrom: segment.start + segment.length for segment in segments}
     header = ["##fileformat=VCFv4.2", "##source=hbiqtl simulate"]
