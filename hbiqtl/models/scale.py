@@ -3,6 +3,7 @@
 import numpy as np
 
 BETA_MARGIN = 0.001
+SATURATED = 0.1
 
 
 def clipped_beta(beta: np.ndarray) -> np.ndarray:
@@ -28,6 +29,16 @@ def to_m_scale(values: np.ndarray, scale: str) -> np.ndarray:
 def mixing_divisor(mean_beta: np.ndarray) -> np.ndarray:
     """The change in beta value that one M-value makes, at a CpG's mean."""
     return np.log(2) * mean_beta * (1 - mean_beta)
+
+
+def points_per_unit(mean_beta: np.ndarray) -> np.ndarray:
+    """The percentage points of methylation in an effect of 1 on the mixing scale."""
+    return 100 * mixing_divisor(mean_beta)
+
+
+def is_saturated(beta: np.ndarray) -> np.ndarray:
+    """Whether a level is so near 0 or 1 that it leaves little room for an effect."""
+    return (beta < SATURATED) | (beta > 1 - SATURATED)
 
 
 def to_mixing_scale(values: np.ndarray, scale: str) -> tuple[np.ndarray, np.ndarray]:

@@ -130,6 +130,7 @@ def _type_rows(results: RunResults) -> Iterator[dict[str, Any]]:
             "name": name,
             "share": share,
             "error": error,
+            "reliability": (notes.get("reliability") or {}).get(name),
             "cpgs": notes[f"{results.calls}_cpgs"][name],
             "pairs": notes[f"{results.calls}_pairs"][name],
             "alone": alone.get((name,), 0) if alone else None,

@@ -1,17 +1,20 @@
 """From pairs' evidence to their cell types' columns, by what `call` learned from the leads."""
 
 from dataclasses import asdict, dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.models.attribution import mixture as attribution
-from hbiqtl.models.attribution import verdicts
+from hbiqtl.models.attribution.leakage import Leakage
+from hbiqtl.models.attribution.mixture import MIN_LEADS_FOR_PATTERNS, Mixture
+from hbiqtl.models.attribution.model import Attribution, Estimates, Posterior
+from hbiqtl.models.attribution.patterns import CONFINED, VERDICTS, Patterns, judge
 from hbiqtl.models.lineage import Lineage
-from hbiqtl.models.priors.likelihood import Platform, estimate_platform
-from hbiqtl.models.scale import mixing_divisor
+from hbiqtl.models.priors.likelihood import Platform
+from hbiqtl.models.scale import is_saturated, points_per_unit
 from hbiqtl.store.atomic import read_json, write_json
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import covariance_columns, per_type
@@ -19,6 +22,8 @@ from hbiqtl.store.tables import by_type, matrix_of, read_parquet
 
 MODEL_FILE = "attribution.json"
 MAX_LEADS = 20_000
+BLOCK = 1024
+"""Pairs whose arrays stay in the CPU's cache."""
 MAX_POINTS = 100
 """No allele can do more. A larger posterior comes of a few odd people, so it is withheld."""
 
@@ -56,12 +61,13 @@ class Evidence(NamedTuple):
             matrix_of(table, names).reshape(-1, 2, len(types)) if has_sorted else None,
         )
 
-    def per_sd(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-        """The estimable rows, and their b, V and sorted cells per SD of the dosage."""
-        rows = np.flatnonzero(np.isfinite(self.b[:, 0]))
+    def per_sd(self, rows: np.ndarray) -> Estimates:
         sd = self.dosage_sd[rows, None, None]
         sorted_cells = None if self.sorted_cells is None else self.sorted_cells[rows] * sd
-        return rows, self.b[rows] * sd[:, 0], self.v[rows] * sd**2, sorted_cells
+        return Estimates(self.b[rows] * sd[:, 0], self.v[rows] * sd**2, sorted_cells)
+
+    def estimable(self) -> np.ndarray:
+        return np.flatnonzero(np.isfinite(self.b[:, 0]))
 
 
 class Effects(NamedTuple):
@@ -76,127 +82,136 @@ class EffectModel:
     """It is small, so it can travel with every task."""
 
     cell_types: list[str]
-    lineage: Lineage
+    patterns: Patterns
     mean_proportions: np.ndarray
-    overlap: float
-    """The share of the bulk cohort who are also donors of sorted cells."""
     leads: int
-    mixture: attribution.Mixture | None
+    attribution: Attribution | None
     """None when no significant lead could be estimated."""
-    platform: Platform | None
 
     @classmethod
     def learn(cls, run: RunFolder, lineage: Lineage, significant: np.ndarray) -> "EffectModel":
         """significant: a flag for each CpG, in the order of cpgs.parquet."""
         types, w = run.cell_types, np.array(run.scan["mean_proportions"])
-        _, b, v, sorted_cells = _leads(run, significant).per_sd()
-        s, platform, overlap = attribution.with_proportion_error(b, v, w), None, 0.0
-        if sorted_cells is not None:
+        patterns = Patterns.of(
+            len(types), [list(map(types.index, own)) for _, own in lineage.clades()]
+        )
+        evidence, overlap = _leads(run, significant), 0.0
+        leads = evidence.per_sd(evidence.estimable())
+        # The products of relatives' residuals can leave a V that is no covariance.
+        leads = leads.take(np.linalg.eigvalsh(leads.v)[:, 0] > 0)
+        if leads.sorted_cells is not None:
             overlap = run.scan["priors"]["donors_in_bulk"] / len(run.scan["samples"])
-            platform = estimate_platform(b, s, sorted_cells[:, 0], sorted_cells[:, 1])
-            b, s = platform.combine(b, s, sorted_cells[:, 0], sorted_cells[:, 1], overlap)
-        patterns = attribution.lineage_patterns(len(types), _clades(lineage, types))
-        mixture = attribution.learn_mixture(b, s, patterns) if len(b) else None
-        return cls(types, lineage, w, overlap, len(b), mixture, platform)
+        attribution = Attribution.learn(leads, patterns, w, overlap) if len(leads.b) else None
+        return cls(types, patterns, w, len(leads.b), attribution)
 
     @classmethod
     def load(cls, run: RunFolder) -> "EffectModel":
         """What `call` learned. Format 1 did not store it, so it is learned again."""
         record = run.require("call")
-        lineage = Lineage.from_newick(record["notes"]["lineage"])
-        if MODEL_FILE not in record["files"]:
-            significant = read_parquet(run.path / "cpgs.parquet", ["significant"])[0]
-            return cls.learn(run, lineage, significant.to_numpy())
-        stored = read_json(run.path / MODEL_FILE)
-        return cls(
-            run.cell_types,
-            lineage,
-            np.array(run.scan["mean_proportions"]),
-            stored["overlap"],
-            stored["leads"],
-            stored["mixture"] and attribution.Mixture.from_json(stored["mixture"]),
-            stored["platform"] and Platform(**_arrays(stored["platform"])),
-        )
+        if MODEL_FILE in record["files"]:
+            return cls.read(run.path / MODEL_FILE)
+        significant = read_parquet(run.path / "cpgs.parquet", ["significant"])[0].to_numpy()
+        return cls.learn(run, Lineage.from_newick(record["notes"]["lineage"]), significant)
 
-    def save(self, path: Path) -> None:
-        platform = self.platform and {
-            name: np.nan_to_num(value).tolist() for name, value in asdict(self.platform).items()
-        }
-        mixture = self.mixture and self.mixture.to_json()
-        stored = {"overlap": self.overlap, "leads": self.leads}
-        write_json(path, stored | {"mixture": mixture, "platform": platform})
+    @classmethod
+    def read(cls, path: Path) -> "EffectModel":
+        stored = read_json(path)
+        patterns, own = Patterns(*map(np.array, stored["patterns"])), stored["attribution"]
+        attribution = own and Attribution(
+            Mixture(patterns, np.array(own["scales"]), np.array(own["weights"])),
+            Leakage(**_arrays(own["leakage"])),
+            own["platform"] and Platform(**_arrays(own["platform"])),
+            own["overlap"],
+        )
+        w = np.array(stored["mean_proportions"])
+        return cls(stored["cell_types"], patterns, w, stored["leads"], attribution)
+
+    def write(self, path: Path) -> None:
+        stored = asdict(self)
+        if own := stored["attribution"]:
+            own |= own.pop("mixture")
+            del own["patterns"]
+        write_json(path, _plain(stored))
+
+    @property
+    def platform(self) -> Platform | None:
+        """How the sorted cells' effects relate to the bulk's, if there are any."""
+        return self.attribution.platform if self.attribution else None
 
     @property
     def nodes(self) -> list[str]:
         """Each type and clade, smallest first, as `confined_to` names them."""
-        return [self._name(clade) for clade in _clades(self.lineage, self.cell_types)]
+        return self._names(self.patterns.nodes[:-1])
 
     def prior(self) -> tuple[np.ndarray, np.ndarray]:
         """Of b per SD of the dosage, less its noise: weights and (components, types, types)
         covariances. There are none if no lead was significant.
         """
-        if self.mixture is None:
+        if self.attribution is None:
             return np.zeros(0), np.zeros((0, len(self.cell_types), len(self.cell_types)))
-        return self.mixture.weights.ravel(), self.mixture.covariances()
+        return self.attribution.prior()
 
     def attribute(self, evidence: Evidence) -> Effects:
-        types, count = self.cell_types, len(evidence.b)
-        nodes = verdicts.membership(_clades(self.lineage, types), len(types))
-        patterns = attribution.lineage_patterns(len(types), _clades(self.lineage, types))
-        mean, sd, lfsr = np.full((3, count, len(types)), np.nan)
-        by_pattern, p_equal = np.full((count, len(patterns)), np.nan), np.full(count, np.nan)
-        rows, b, v, sorted_cells = evidence.per_sd()
-        p_equal[rows] = verdicts.heterogeneity(b, v)
-        if self.mixture is not None:
-            s = attribution.with_proportion_error(b, v, self.mean_proportions)
-            if self.platform is not None and sorted_cells is not None:
-                b, s = self.platform.combine(
-                    b, s, sorted_cells[:, 0], sorted_cells[:, 1], self.overlap
-                )
-            found, scale = attribution.posterior(b, s, self.mixture), evidence.dosage_sd[rows, None]
-            mean[rows], sd[rows], lfsr[rows] = found.mean / scale, found.sd / scale, found.lfsr
-            if self.leads >= attribution.MIN_LEADS_FOR_PATTERNS:
-                by_pattern[rows] = found.patterns
-        points = 100 * mixing_divisor(evidence.mean_beta)[:, None]
+        types, w, nodes = self.cell_types, self.mean_proportions, self.patterns.nodes
+        points = points_per_unit(evidence.mean_beta)[:, None]
+        found, p_heterogeneity = self._posterior(evidence)
+        mean, sd = (values / evidence.dosage_sd[:, None] for values in (found.mean, found.sd))
         impossible = (np.abs(mean * points) > MAX_POINTS).any(axis=1)
-        for values in (mean, sd, lfsr, by_pattern):
-            values[impossible] = np.nan
-
-        members = verdicts.membership(patterns, len(types))
-        within = by_pattern @ (members[:, None] <= nodes).all(axis=2)
-        judged = verdicts.judge(within, by_pattern[:, members.all(axis=1).argmax()])
-        confined, likeliest = judged.verdict == verdicts.CONFINED, by_pattern.max(axis=1)
-        no_room = (verdicts.is_saturated(evidence.levels) | nodes[judged.node]).all(axis=1)
-        names = [self._name(pattern) for pattern in patterns]
+        mean[impossible] = sd[impossible] = found.lfsr[impossible] = np.nan
+        for values in (found.pattern_probability, found.within, found.everywhere):
+            values[impossible | (self.leads < MIN_LEADS_FOR_PATTERNS)] = np.nan
+        verdict, node, probability = judge(found.within, found.everywhere)
+        no_room = (is_saturated(evidence.levels) | nodes[node]).all(axis=1)
+        patterns, known = self._names(self.patterns.members), found.pattern_probability >= 0
         columns = {
-            "pattern": _labels(names, by_pattern.argmax(axis=1), np.isfinite(likeliest)),
-            "pattern_prob": likeliest,
-            "verdict": pa.array(verdicts.VERDICTS).take(judged.verdict),
-            "confined_to": _labels(self.nodes, judged.node, confined),
-            "verdict_prob": judged.probability,
-            "outside_saturated": confined & no_room & np.isfinite(evidence.mean_beta),
-            "p_heterogeneity": p_equal,
-            "points_bulk": evidence.b @ self.mean_proportions * points[:, 0],
+            "verdict": pa.array(VERDICTS).take(verdict),
+            "confined_to": _labels(self.nodes, node, verdict == CONFINED),
+            "verdict_prob": probability,
+            "outside_saturated": (verdict == CONFINED) & no_room & np.isfinite(evidence.mean_beta),
+            "p_heterogeneity": p_heterogeneity,
+            "pattern": _labels(patterns, found.pattern, known),
+            "pattern_prob": found.pattern_probability,
+            "points_bulk": evidence.b @ w * points[:, 0],
+            "points_se_bulk": np.sqrt(np.tensordot(evidence.v, np.outer(w, w))) * points[:, 0],
             **by_type("points", types, mean * points),
             **by_type("points_sd", types, sd * points),
             **by_type("beta", types, mean),
             **by_type("sd", types, sd),
-            **by_type("lfsr", types, lfsr),
+            **by_type("lfsr", types, found.lfsr),
         }
-        return Effects(columns, within)
+        return Effects(columns, found.within[:, :-1])
 
-    def _name(self, group: tuple[int, ...]) -> str:
+    def _posterior(self, evidence: Evidence) -> tuple[Posterior, np.ndarray]:
+        """With the test of heterogeneity, and NaN where there is no estimate."""
+        count, estimable = len(evidence.b), evidence.estimable()
+        mean, sd, lfsr = np.full((3, *evidence.b.shape), np.nan)
+        likeliest, everywhere, p_heterogeneity = np.full((3, count), np.nan)
+        within = np.full((count, len(self.patterns.nodes)), np.nan)
+        found = Posterior(mean, sd, lfsr, np.zeros(count, int), likeliest, within, everywhere)
+        for start in range(0, len(estimable), BLOCK):
+            estimates = evidence.per_sd(rows := estimable[start : start + BLOCK])
+            p_heterogeneity[rows] = estimates.heterogeneity()
+            if self.attribution is not None:
+                for whole, own in zip(found, self.attribution.posterior(estimates), strict=True):
+                    whole[rows] = own
+        return found, p_heterogeneity
+
+    def _names(self, groups: np.ndarray) -> list[str]:
         types = self.cell_types
-        return "all" if len(group) == len(types) else "+".join(types[k] for k in group)
+        return ["all" if all(row) else "+".join(compress(types, row)) for row in groups.tolist()]
+
+
+def _plain(value: Any) -> Any:
+    """For JSON, which has no NaN. Only the factor of a platform that is not used can be one."""
+    if isinstance(value, dict):
+        return {name: _plain(one) for name, one in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return np.nan_to_num(value).tolist() if isinstance(value, np.ndarray | float) else value
 
 
 def _arrays(stored: dict[str, Any]) -> dict[str, Any]:
     return {name: np.array(x) if isinstance(x, list) else x for name, x in stored.items()}
-
-
-def _clades(lineage: Lineage, types: list[str]) -> list[tuple[int, ...]]:
-    clades = (tuple(sorted(map(types.index, leaves))) for _, leaves in lineage.clades())
-    return [clade for clade in dict.fromkeys(clades) if len(clade) < len(types)]
 
 
 def _labels(names: list[str], index: np.ndarray, known: np.ndarray) -> pa.Array:

@@ -128,7 +128,7 @@ def effects(cell_types: Sequence[str]) -> Columns:
         ("outside_saturated", FLAG),
         ("p_heterogeneity", DOUBLE),
         ("pattern", TEXT),
-        *columns(SINGLE, "pattern_prob points_bulk"),
+        *columns(SINGLE, "pattern_prob points_bulk points_se_bulk"),
         *estimates(cell_types, "points points_sd beta sd lfsr"),
     ]
 

@@ -16,10 +16,10 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 from threadpoolctl import threadpool_limits
 
-from hbiqtl.models.attribution import mixture as attribution
+from hbiqtl.models.attribution.model import Attribution, Estimates
+from hbiqtl.models.attribution.patterns import Patterns
 from hbiqtl.models.priors.adjustment import Adjustment, prior_moments
 from hbiqtl.models.priors.correlation import prior_correlations
-from hbiqtl.models.priors.likelihood import estimate_platform
 from hbiqtl.models.priors.regression import SortedType, donor_design
 from hbiqtl.models.scan import emiwls
 from hbiqtl.models.scan.association import associate
@@ -138,12 +138,10 @@ def analyse(design, dosages, bulk, sorted_cells):
         yield hbi.beta * sd, by_p_value(hbi.beta, hbi.se)
 
     b, v = fit.beta * sd, fit.covariance * sd[:, :, None] ** 2
-    s = attribution.with_proportion_error(b, v, design.proportions.mean(axis=1))
-    sources = b, s, b_seq * sd, se_seq * sd
     # No pair was selected as significant here, so the mixture needs a null pattern.
-    patterns = [(), *attribution.lineage_patterns(design.n_types, [])]
-    for evidence in ((b, s), estimate_platform(*sources).combine(*sources)):
-        found = attribution.posterior(*evidence, attribution.learn_mixture(*evidence, patterns))
+    patterns, w = Patterns.of(design.n_types, [()]), design.proportions.mean(axis=1)
+    for estimates in (Estimates(b, v), Estimates(b, v, np.stack([b_seq * sd, se_seq * sd], 1))):
+        found = Attribution.learn(estimates, patterns, w).posterior(estimates)
         yield found.mean, by_mean_lfsr(found.lfsr)
 
 

@@ -375,7 +375,7 @@ def test_the_folder_is_private_and_shared_donors_are_counted(cohort, tmp_path):
     run = fit(cohort, tmp_path, arguments)
     assert run.scan["priors"]["donors_in_bulk"] == 120
     hbiqtl("call", run.path, "--jobs", 1)
-    assert EffectModel.load(run).overlap == 1
+    assert EffectModel.load(run).attribution.overlap == 1
     assert sorted(path.name for path in (tmp_path / "priors").iterdir()) == ["priors", "stages"]
     assert (tmp_path / "priors/priors").stat().st_mode & 0o077 == 0
     record = json.loads((tmp_path / "priors/stages/priors.json").read_text())

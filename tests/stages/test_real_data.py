@@ -10,7 +10,7 @@ import pytest
 from cyvcf2 import VCF
 from numpy.testing import assert_allclose
 
-from scripts.studies import whole_blood
+from scripts.studies import attribution, realistic, whole_blood
 from tests.cohorts import inputs, per_type, table
 from tests.support import hbiqtl, program, shared
 
@@ -63,14 +63,14 @@ def test_null_p_values_hold_on_real_blood(blood, tmp_path):
     assert found["genome-wide"] == 0
 
 
-@pytest.mark.parametrize("shared_share", [0.2, 0.7])
-def test_attribution_of_effects_planted_in_real_blood(blood, tmp_path, shared_share):
-    found = whole_blood.planted_scan(blood, tmp_path, shared_share, seed=1)
+def test_attribution_of_effects_planted_in_real_blood(tmp_path):
+    cohort = realistic.Realistic(cpgs=600, variants=2000)
+    found = attribution.by_command_line(cohort, shared("data"), tmp_path)
     print(found)
-    assert found["pairs"] >= 150
-    assert found["error, HBI / posterior"] >= 4
-    assert found["false calls"] <= 0.05
-    assert found["coverage"] >= 0.9
+    assert found["Leads"] >= 150
+    assert found["HBI's squared error"] >= 4 * found["Squared error"]
+    assert found["False calls"] <= 0.05
+    assert found["Coverage"] >= 0.9
 
 
 def test_strong_t_cell_meqtls_are_found(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
+from hbiqtl.models.attribution.patterns import VERDICTS
 from hbiqtl.report.figures import quality, signal_figures, style
 from hbiqtl.report.figures.catalog import figures_of, open_results
 from hbiqtl.report.figures.gwas import gwas_tracks
@@ -116,20 +117,23 @@ def test_findings_agree_with_the_tables(study):
     assert (
         f"{len(leads)} of 300 tested CpGs have a meQTL at a false discovery rate of 5%" in page.text
     )
-    assert f"For {(leads.pattern == 'all').mean():.1%} of them" in page.text
+    plain = leads[~leads.outside_saturated]
+    shared, confined, unresolved = ((plain.verdict == name).sum() for name in VERDICTS)
+    assert f"{shared} of them, confined to a type or clade at {confined}, " in page.text
+    assert f"unresolved at {unresolved}." in page.text
     types = page.table("CpGs called")
     assert [row["Cell type"] for row in types] == ["B", "CD4T", "CD8T", "NK", "Mono", "Neu"]
     for row in types:
         name = row["Cell type"]
         assert number(row["CpGs called"]) == meqtls.cpg_id[meqtls[f"lfsr_{name}"] < 0.05].nunique()
-        assert number(row["CpGs specific to it"]) == (leads.pattern == name).sum()
+        assert number(row["CpGs confined to it"]) == (plain.confined_to == name).sum()
     rows = page.table("CpG", "Lead variant")
     assert len(rows) == len(leads)
     for row in rows:
         lead = leads.loc[row["CpG"].removesuffix("\N{DAGGER}")]
         assert row["Lead variant"] == lead.variant_id
         assert number(row["p"]) == pytest.approx(lead.p_any, rel=0.05, abs=1e-300)
-        assert number(row["CD4T"]) == pytest.approx(lead.beta_CD4T, abs=0.005)
+        assert number(row["CD4T"]) == pytest.approx(lead.points_CD4T, abs=0.051)
     colocalized = pd.read_parquet(study[0] / "coloc.parquet").colocalized.sum()
     assert len(page.table("PPFC")) == colocalized > 0
     assert "prior SD of effects was 1 for the QTLs, and 0.15 for the trait." in page.text

@@ -1,4 +1,4 @@
-"""Which cell types an effect lies in: empirical Bayes over patterns of the lineage.
+"""The prior of effects: a mixture of normals over patterns of the lineage.
 
     b ~ N(beta, S)        beta ~ sum_c pi_c N(0, U_c)
 
@@ -6,154 +6,104 @@ Effects are per SD of the dosage. A component is a pattern (the types with an ef
 correlation among them and a scale, in the manner of mash (Urbut et al. 2019).
 """
 
-import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from hbiqtl.accelerate import kernel
 from hbiqtl.models.attribution import CALL_LFSR as CALL_LFSR
-from hbiqtl.models.attribution.kernels import Shapes, evaluate
+from hbiqtl.models.attribution.kernels import LIKELIHOODS, Components, Plan
+from hbiqtl.models.attribution.patterns import Patterns
 
-CORRELATIONS = (1.0, 0.9, 0.5, 0.0)
-PROPORTION_ERROR = 0.15
+CORRELATIONS = (1.0, 0.97, 0.9, 0.75, 0.5, 0.0)
+FAMILY_CORRELATIONS = (1.0, 0.75)
+"""For a family of several patterns."""
 PSEUDO_OBSERVATIONS = 10
 MIN_LEADS_FOR_PATTERNS = 30
-SLICE = 512
-LIKELIHOOD_ENTRIES = 8_000_000
-"""More leads than fit in a table of this size are thinned evenly; they would add little."""
+MERGED_WEIGHT = 0.02
+WIDE_STEPS, NARROW_STEPS, NARROW_WEIGHTS = 8, 60, 150
 
 
 @dataclass(frozen=True)
 class Mixture:
-    patterns: list[tuple[int, ...]]
-    shapes: Shapes
+    patterns: Patterns
     scales: np.ndarray
     weights: np.ndarray
-    """(shapes, scales)."""
+    """By family, then correlation, then scale."""
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Mixture":
-        patterns = list(map(tuple, stored["patterns"]))
-        shapes = _shapes(patterns, max(map(len, patterns)))
-        return cls(patterns, shapes, np.array(stored["scales"]), np.array(stored["weights"]))
+    def even(cls, b: np.ndarray, s: np.ndarray, patterns: Patterns) -> "Mixture":
+        """The same weight on each family, with scales that span these errors and effects."""
+        variance = np.diagonal(s, axis1=1, axis2=2)
+        smallest = np.sqrt(variance.min()) / 2
+        largest = max(2 * np.sqrt(max((b**2 - variance).max(), 0)), 2 * smallest)
+        scales = smallest * 2.0 ** np.arange(math.ceil(math.log2(largest / smallest)) + 1)
+        mixture = cls(patterns, scales, np.zeros(0))
+        return replace(mixture, weights=mixture._even_weights())
 
-    def to_json(self) -> dict[str, Any]:
-        numbers = {"scales": self.scales.tolist(), "weights": self.weights.tolist()}
-        return {"patterns": self.patterns} | numbers
+    def fitted(self, b: np.ndarray, s: np.ndarray) -> "Mixture":
+        """With weights learned from (leads, types) effects and their covariances."""
+        likelihood = Plan.of(self._grid[0], LIKELIHOODS).sums(b, s).columns
+        # Values that single precision holds only as subnormals would slow EM down.
+        likelihood = np.maximum(likelihood, 1e-20, dtype=np.float32)
+        pseudo = PSEUDO_OBSERVATIONS * self._even_weights()
+        weights = _em(likelihood, 0, pseudo, self.weights, WIDE_STEPS)
+        # EM is slow to settle, and only the heavy weights have far to go.
+        heavy = np.sort(np.argsort(-weights, kind="stable")[:NARROW_WEIGHTS])
+        light = weights.astype(np.float32)
+        light[heavy] = 0
+        weights[heavy] = _em(
+            likelihood[:, heavy], likelihood @ light, pseudo[heavy], weights[heavy], NARROW_STEPS
+        )
+        return replace(self, weights=weights)
 
-    def covariances(self) -> np.ndarray:
-        """(components, types, types)."""
-        loadings = self.shapes.coordinate[:, :, None] == np.arange(self.shapes.precision.shape[1])
-        shapes = loadings @ np.linalg.pinv(self.shapes.precision) @ loadings.mT
-        return np.concatenate(shapes[:, None] * self.scales[:, None, None] ** 2)
+    def components(self) -> Components:
+        """Their columns are the patterns. Most weigh next to nothing, and a pattern's lightest
+        become one, of their total weight and mean covariance; a family's lightest are dropped.
+        """
+        (shares, _, r, variances, column), pattern = self._grid
+        weights, ordered = shares * self.weights[column], np.sort(self.weights)
+        light = self.weights[column] < ordered[np.searchsorted(ordered.cumsum(), MERGED_WEIGHT)]
+        kept = ~light | (shares == 1)
+        keys = (2 * pattern + (r < 1)) * (len(ordered) + 1) + np.where(light, 0, column + 1)
+        _, first, group = np.unique(keys[kept], return_index=True, return_inverse=True)
+        total, variance, covariance = (
+            np.bincount(group, (weights * x)[kept]) for x in (1, variances, variances * r)
+        )
+        pattern = pattern[kept][first]
+        own = self.patterns.members[pattern], covariance / variance, variance / total
+        return Components(total / total.sum(), *own, pattern)
 
-    def pattern_weights(self) -> np.ndarray:
-        return np.bincount(self.shapes.pattern, self.weights.sum(axis=1))
+    @property
+    def _grid(self) -> tuple[Components, np.ndarray]:
+        """Every component, with its share of the weight in its column; and their patterns."""
+        members, families, _ = self.patterns
+        sizes, r = np.bincount(families)[families], np.array(CORRELATIONS)
+        allowed = (sizes == 1)[:, None] | np.isin(r, FAMILY_CORRELATIONS)
+        allowed &= (members.sum(axis=1) > 1)[:, None] | (r == 1)
+        shape = (*allowed.shape, len(self.scales))
+        pattern, index, scale = np.nonzero(np.broadcast_to(allowed[:, :, None], shape))
+        keys = np.ravel_multi_index((families[pattern], index, scale), shape)
+        column = np.unique(keys, return_inverse=True)[1]
+        own = members[pattern], r[index], self.scales[scale] ** 2
+        return Components(1 / sizes[pattern], *own, column), pattern
 
-
-class Posterior(NamedTuple):
-    mean: np.ndarray
-    sd: np.ndarray
-    lfsr: np.ndarray
-    """All three are (pairs, types)."""
-    patterns: np.ndarray
-    """(pairs, patterns) probabilities."""
-
-
-def lineage_patterns(n_types: int, clades: Iterable[Sequence[int]]) -> list[tuple[int, ...]]:
-    """Each type, each two types, each clade, and all types."""
-    types = range(n_types)
-    groups = [*itertools.combinations(types, 1), *itertools.combinations(types, 2), *clades, types]
-    return list(dict.fromkeys(tuple(sorted(group)) for group in groups))
-
-
-def with_proportion_error(b: np.ndarray, v: np.ndarray, mean_proportions: np.ndarray) -> np.ndarray:
-    """S: errors in the proportions leak a share of the bulk effect into every type."""
-    leak = (PROPORTION_ERROR * (b @ mean_proportions)) ** 2
-    return v + leak[:, None, None] * np.eye(b.shape[1])
-
-
-def learn_mixture(b: np.ndarray, s: np.ndarray, patterns: Sequence[tuple[int, ...]]) -> Mixture:
-    """Fit the weights by EM to (leads, types) effects with (leads, types, types) covariances.
-
-    An empty pattern is a null component, for effects that were not selected as significant.
-    """
-    shapes = _shapes(patterns, b.shape[1])
-    variance = np.diagonal(s, axis1=1, axis2=2)
-    smallest = np.sqrt(variance.min()) / 2
-    largest = max(2 * np.sqrt(max((b**2 - variance).max(), 0)), 2 * smallest)
-    scales = smallest * 2.0 ** np.arange(math.ceil(math.log2(largest / smallest)) + 1)
-    share = 1 / np.bincount(shapes.pattern)[shapes.pattern] / len(patterns) / len(scales)
-    even = np.repeat(share[:, None], len(scales), axis=1)
-    mixture = Mixture(list(patterns), shapes, scales, even)
-    step = math.ceil(len(b) / max(LIKELIHOOD_ENTRIES // even.size, 1000))
-    parts = _in_slices(b[::step], s[::step], replace(mixture, weights=np.ones_like(even)), True)
-    # Values that single precision holds only as subnormals would slow EM down.
-    likelihood = np.concatenate([(each * (each > 1e-30)).astype(np.float32) for *_, each in parts])
-    weights = _maximise(likelihood, PSEUDO_OBSERVATIONS * even.ravel())
-    return replace(mixture, weights=weights.reshape(even.shape))
-
-
-def posterior(b: np.ndarray, s: np.ndarray, mixture: Mixture) -> Posterior:
-    slices = []
-    for moments, by_pattern, _ in _in_slices(b, s, mixture, False):
-        mean, square, positive, negative, zero = np.moveaxis(moments, -1, 0)
-        sd = np.sqrt(np.maximum(square - mean**2, 0))
-        lfsr = np.minimum(zero + np.minimum(positive, negative), 1)
-        slices.append((mean, sd, lfsr, by_pattern))
-    return Posterior(*map(np.concatenate, zip(*slices, strict=True)))
+    def _even_weights(self) -> np.ndarray:
+        grid, pattern = self._grid
+        weights = np.bincount(grid.columns, grid.weights / np.bincount(pattern)[pattern])
+        return weights / weights.sum()
 
 
-def _in_slices(
-    b: np.ndarray, s: np.ndarray, mixture: Mixture, each: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Few enough pairs at a time to stay in the CPU's cache; an empty input is one slice."""
-    for start in range(0, max(len(b), 1), SLICE):
-        own = slice(start, start + SLICE)
-        yield evaluate(b[own], s[own], mixture.shapes, mixture.scales, mixture.weights, each)
-
-
-def _shapes(patterns: Sequence[tuple[int, ...]], n_types: int) -> Shapes:
-    rows = []
-    for index, pattern in enumerate(patterns):
-        for correlation in CORRELATIONS if len(pattern) > 1 else CORRELATIONS[:1]:
-            # Perfectly correlated types share one coordinate.
-            rank = min(1, len(pattern)) if correlation == 1 else len(pattern)
-            coordinate = np.full(n_types, -1)
-            coordinate[list(pattern)] = np.arange(len(pattern)) if rank > 1 else 0
-            covariance = correlation + (1 - correlation) * np.eye(rank)
-            precision = np.zeros((n_types, n_types))
-            precision[:rank, :rank] = np.linalg.inv(covariance)
-            rows.append((index, rank, coordinate, precision, np.linalg.det(covariance)))
-    return Shapes(*map(np.array, zip(*rows, strict=True)))
-
-
-@kernel
-def _maximise(likelihood: np.ndarray, pseudo: np.ndarray) -> np.ndarray:
-    """EM for mixture weights, until a step adds under 1e-6 to the log-likelihood per lead."""
-    count, size = likelihood.shape
-    weights, claims = pseudo / pseudo.sum(), np.empty(size)
-    previous = -np.inf
-    for _ in range(2000):
-        objective = 0.0
-        for c in range(size):
-            claims[c] = 0.0
-            objective += pseudo[c] * math.log(weights[c])
-        for i in range(count):
-            total = 1e-300
-            for c in range(size):
-                total += likelihood[i, c] * weights[c]
-            objective += math.log(total)
-            inverse = 1 / total
-            for c in range(size):
-                claims[c] += likelihood[i, c] * inverse
-        weights = weights * claims + pseudo
-        weights /= weights.sum()
-        if objective - previous < 1e-6 * count:
-            break
-        previous = objective
+def _em(
+    likelihood: np.ndarray,
+    others: np.ndarray | float,
+    pseudo: np.ndarray,
+    weights: np.ndarray,
+    steps: int,
+) -> np.ndarray:
+    """The weights keep their sum. others: each lead's likelihood from components that are fixed."""
+    total = weights.sum()
+    for _ in range(steps):
+        claims = weights * (1 / (likelihood @ weights.astype(np.float32) + others) @ likelihood)
+        weights = (claims + pseudo) * total / (claims + pseudo).sum()
     return weights

@@ -106,8 +106,9 @@ class Rows:
     def __setitem__(self, row: int, lanes: Lanes) -> None:
         self._builder.store(lanes.value, self._place(row), align=8)
 
-    def _place(self, row: int) -> ir.Value:
-        return self._builder.gep(self._data, [ir.IntType(64)(row)])
+    def _place(self, row: int | ir.Value) -> ir.Value:
+        index = row if isinstance(row, ir.Value) else ir.IntType(64)(int(row))
+        return self._builder.gep(self._data, [index])
 
 
 def sweep(m: dict[tuple[int, int], Lanes], rank: int) -> list[Lanes]:
@@ -128,23 +129,33 @@ def sweep(m: dict[tuple[int, int], Lanes], rank: int) -> list[Lanes]:
     return inverses
 
 
-def unrolled(function: Callable[[Rows, int], None]) -> Any:
+def unrolled(function: Callable[..., Any]) -> Any:
     """Make `function(rows, size)` callable from a kernel as `f(array, a_tuple_of_that_size)`.
 
-    A tuple's length is part of its type, so numba compiles and caches one version a size.
+    A tuple's length is part of its type, so numba compiles and caches one version a size. Any
+    further arguments are passed on: an integer can name a row, and a float fills every lane.
     """
 
     @intrinsic
-    def call(context: Any, array: Any, sized: Any) -> Any:
+    def call(context: Any, array: Any, sized: Any, *numbers: Any) -> Any:
         def generate(target: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
             data = target.make_array(array)(target, builder, values[0]).data
-            function(Rows(builder, data), len(sized))
+            given = (builder.extract_value(values[2], i) for i in range(len(numbers)))
+            function(Rows(builder, data), len(sized), *(_spread(builder, one) for one in given))
             return target.get_dummy_value()
 
         assert array == types.float64[:, ::1]
-        return types.none(array, sized), generate
+        return types.none(array, sized, types.StarArgTuple.from_types(numbers)), generate
 
     return call
+
+
+def _spread(builder: ir.IRBuilder, number: ir.Value) -> Lanes | ir.Value:
+    if number.type != ir.DoubleType():
+        return number
+    first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+    zeros = ir.VectorType(ir.IntType(32), WIDTH)(None)
+    return Lanes(builder, builder.shuffle_vector(first, first, zeros))
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from hbiqtl.dataset.dataset import Dataset
 from hbiqtl.models.downstream.clump import unit_dosages
-from hbiqtl.models.scale import mixing_divisor
+from hbiqtl.models.scale import mixing_divisor, points_per_unit
 from hbiqtl.scan.locus import Batch, load
 from hbiqtl.scan.pairs import Pairs, neg_log10
 
@@ -43,9 +43,11 @@ class LocusStatistics:
         pairs = Pairs.test(batch, cpg, variant)
         fit = pairs.least_squares(np.ones(len(cpg), bool))
         beta_bulk, se_bulk = pairs.bulk(fit)
+        w, points = locus.design.proportions.mean(axis=1), points_per_unit(batch.mean_beta[0])
         variants = pa.table(batch.identity(cpg, variant)).to_pandas()
         variants = variants.assign(
             row=variant,
+            points_se_bulk=np.sqrt(fit.covariance @ w @ w) * points,
             neg_log10_p=neg_log10(pairs.tests.log_p_any),
             neg_log10_p_bulk=neg_log10(pairs.tests.log_p_bulk),
             beta_bulk=beta_bulk,

@@ -60,13 +60,14 @@ def type_bars(results: RunResults) -> tuple[Figure, Axes, np.ndarray]:
 
 def sharing(results: RunResults) -> Figure:
     """Bars over a grid of dots, whose rows are the leaves of the lineage."""
-    if not results.sharing:
-        few = f"Patterns of sharing need at least {MIN_LEADS_FOR_PATTERNS} significant CpGs."
+    if len(results.leads) < (1 if results.published else MIN_LEADS_FOR_PATTERNS):
+        few = f"Verdicts on sharing need at least {MIN_LEADS_FOR_PATTERNS} significant CpGs."
         raise NothingToDrawError("No pair passes the threshold." if results.published else few)
     shown, n_types = results.sharing[:SHOWN_PATTERNS], len(results.cell_types)
-    total = sum(count for _, count in results.sharing)
     names = [style.short(results.clade_name(types) or "", 16) for types, _ in shown]
     names = [name if len(types) > 1 else "" for name, (types, _) in zip(names, shown, strict=True)]
+    names += results.undecided
+    shown += [((), count) for count in results.undecided.values()]
     widths = [min(0.28 * depth(results.lineage) + 0.2, 1.6), max(0.56 * len(shown), 4.0)]
     heights = [1.9, 0.27 * n_types + 0.1]
     figure = style.new_figure(sum(widths) + 0.9, sum(heights) + 1.0, results.labels.values())
@@ -78,10 +79,10 @@ def sharing(results: RunResults) -> Figure:
     counts = [count for _, count in shown]
     bars = top.bar(range(len(shown)), counts, 0.66, color=[_KINDS[kind] for kind in kinds])
     top.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8.5)
-    top.set(xlim=(-0.6, len(shown) - 0.4), ylim=(0, 1.12 * counts[0]), xticks=[], ylabel="CpGs")
+    top.set(xlim=(-0.6, len(shown) - 0.4), ylim=(0, 1.12 * max(counts)), xticks=[], ylabel="CpGs")
     style.count_axis(top.yaxis)
     keys = [Patch(color=colour, label=kind) for kind, colour in _KINDS.items() if kind in kinds]
-    if rest := total - sum(counts):
+    if rest := len(results.leads) - sum(counts):
         keys.append(Patch(color="none", label=f"Rarer patterns, not shown: {rest:,}"))
     figure.legend(handles=keys, loc="outside upper right", ncols=len(keys), handlelength=0.9)
 
@@ -99,10 +100,18 @@ def sharing(results: RunResults) -> Figure:
     return figure
 
 
-_KINDS = {"All types": INK, "A clade": SLATE, "One type": GREY, "Off the lineage": "#d9c9a3"}
+_KINDS = {
+    "All types": INK,
+    "A clade": SLATE,
+    "One type": GREY,
+    "Off the lineage": "#d9c9a3",
+    "Cannot tell": style.MIST,
+}
 
 
 def _kind(results: RunResults, types: Types) -> str:
+    if not types:
+        return "Cannot tell"
     if len(types) == len(results.cell_types):
         return "All types"
     if results.clade_name(types) is None:

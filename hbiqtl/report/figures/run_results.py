@@ -1,7 +1,7 @@
 """A run's calls, in one form whichever of `call`'s two tables they come from."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -11,8 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.models.attribution.mixture import CALL_LFSR, lineage_patterns
+from hbiqtl.models.attribution.mixture import CALL_LFSR
+from hbiqtl.models.attribution.patterns import SURE
 from hbiqtl.models.lineage import Lineage
+from hbiqtl.models.scale import points_per_unit
 from hbiqtl.models.scan.multiple_testing import passes_published
 from hbiqtl.report.figures.reading import flagged_rows, rows_of_cpgs
 from hbiqtl.report.figures.results import Results
@@ -25,6 +27,14 @@ from hbiqtl.store.tables import row_groups, rows_where
 
 Types = tuple[str, ...]
 PAIR_KEY = ["cpg_id", "chrom", "pos", "ref", "alt"]
+_VERDICT = [
+    "verdict",
+    "confined_to",
+    "verdict_prob",
+    "outside_saturated",
+    "pattern",
+    "pattern_prob",
+]
 _COLOC = ["trait", "cpg_id", "cell_type", "variant_id", "ppfc", "pp_h4", "candidate_id"]
 _COLOC += ["credible_size", "other_index_in_region"]
 
@@ -38,7 +48,9 @@ class RunResults(Results):
         self.published, self.covers_published = calls == "published", covers_published(run)
         lineage = Lineage.from_newick(self.notes["lineage"])
         super().__init__(run, lineage, ("clump", "coloc", "enrich", "replicate"))
+        self.in_points = self.scan["scale"] != "as-is" and not self.published
         self.unit = "phenotype unit" if self.scan["scale"] == "as-is" else "M-value"
+        self.unit = "percentage point" if self.in_points else self.unit
 
     def by_type(self, name: str) -> np.ndarray:
         """One of run.json's lists, in the lineage's order."""
@@ -56,7 +68,7 @@ class RunResults(Results):
             self.run.path / "cpgs.parquet",
             ["status"],
             lambda rows: pc.equal(rows["status"], "tested"),
-            [*names, "variant_at_cpg"],
+            [*names, "variant_at_cpg", "mean_beta"],
         ).to_pandas()
         if self.published:
             cpgs["significant"] = cpgs["cpg_id"].isin(self.leads["cpg_id"])
@@ -64,10 +76,13 @@ class RunResults(Results):
 
     @cached_property
     def leads(self) -> pd.DataFrame:
-        """Each significant CpG's best pair, the strongest first. `types` is its pattern, if any."""
+        """Each significant CpG's best pair, the strongest first.
+
+        `types` are those that its verdict names, and beta_ and sd_ are in `unit`.
+        """
         if self.published:
             return self._published_leads()
-        names = [*IDENTITY, "neg_log10_p", "pattern", "pattern_prob"]
+        names = [*IDENTITY, "neg_log10_p", *_VERDICT]
         names += [name for prefix in ("beta", "sd", "lfsr") for name in self.columns(prefix)]
         path = self.run.path / "meqtls.parquet"
         leads = flagged_rows(path, "is_lead", names)
@@ -93,11 +108,22 @@ class RunResults(Results):
 
     @cached_property
     def sharing(self) -> list[tuple[Types, int]]:
-        """Significant CpGs by pattern, the commonest first."""
+        """Significant CpGs by their `types`, the commonest first, but for the `undecided`."""
+        types = self.leads["types"]
+        if not self.published:
+            types = types[~self.leads["outside_saturated"]]
+        return Counter(filter(None, types)).most_common()
+
+    @cached_property
+    def undecided(self) -> dict[str, int]:
         if self.published:
-            return Counter(self.leads["types"]).most_common()
-        counts = Counter(self.notes["patterns"]).most_common()
-        return [(self._patterns[name], count) for name, count in counts]
+            return {}
+        saturated, verdict = self.leads["outside_saturated"], self.leads["verdict"]
+        return {"Saturated": saturated.sum(), "Unresolved": (verdict == "unresolved").sum()}
+
+    def points(self, cpg_ids: Sequence[str]) -> np.ndarray:
+        """Each CpG's percentage points in a unit of the mixing scale."""
+        return points_per_unit(self.cpgs.set_index("cpg_id")["mean_beta"][cpg_ids].to_numpy())
 
     @cached_property
     def traits(self) -> dict[str, dict[str, Any]]:
@@ -124,7 +150,7 @@ class RunResults(Results):
         return self._clades.get(types)
 
     def describe(self, types: Types) -> str:
-        return self.clade_name(types) or " + ".join(types)
+        return self.clade_name(types) or " + ".join(types) or "Unresolved"
 
     @cached_property
     def _clades(self) -> dict[Types, str]:
@@ -135,20 +161,35 @@ class RunResults(Results):
         return named | {self.lineage.leaves: "All types"}
 
     @cached_property
-    def _patterns(self) -> dict[str, Types]:
-        """Names may hold a plus sign, so patterns are named again rather than split."""
-        own = self.run.cell_types
-        clades = [[own.index(leaf) for leaf in leaves] for _, leaves in self.lineage.clades()]
-        members = [[own[k] for k in pattern] for pattern in lineage_patterns(len(own), clades)]
+    def _nodes(self) -> dict[str, Types]:
+        """Names may hold a plus sign, so nodes are named again rather than split."""
         named = {
-            "+".join(types): tuple(filter(types.__contains__, self.cell_types)) for types in members
+            "+".join(filter(leaves.__contains__, self.run.cell_types)): leaves
+            for _, leaves in self.lineage.clades()
         }
         return named | {"all": self.lineage.leaves}
 
     def _with_calls(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        if "verdicts" not in self.notes:
+            pairs = self._with_format_1_verdicts(pairs)
+        if self.in_points:
+            effects = [*self.columns("beta"), *self.columns("sd")]
+            pairs[effects] = pairs[effects].to_numpy() * self.points(pairs["cpg_id"])[:, None]
         pairs = self._beside(pairs, called=pairs[self.columns("lfsr")].to_numpy() < CALL_LFSR)
-        types = [self._patterns.get(name, ()) for name in pairs["pattern"].tolist()]
+        nodes = pairs["confined_to"].mask(pairs["verdict"] == "shared", "all")
+        types = [self._nodes.get(name, ()) for name in nodes.tolist()]
         return pairs.assign(types=pd.Series(types, pairs.index, object))
+
+    def _with_format_1_verdicts(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        """It stored only the likeliest pattern, which stands for a verdict where it is sure."""
+        sure = (pairs["pattern_prob"] >= SURE) & pairs["pattern"].isin(self._nodes)
+        shared = pairs["pattern"] == "all"
+        return pairs.assign(
+            verdict=np.select([~sure, shared], ["unresolved", "shared"], "confined"),
+            confined_to=pairs["pattern"].where(sure & ~shared),
+            verdict_prob=pairs["pattern_prob"].where(sure),
+            outside_saturated=False,
+        )
 
     def _beside(self, pairs: pd.DataFrame, **arrays: np.ndarray) -> pd.DataFrame:
         more = [pd.DataFrame(a, pairs.index, self.columns(name)) for name, a in arrays.items()]

@@ -34,9 +34,15 @@ def effects(results: RunResults, signal: Signal) -> Figure:
     axes = figure.subplots()
     rows = style.name_rows(axes, labels)[1:]
     axes.axvline(0, color=GREY, linewidth=0.9)
-    axes.hlines(0, *(pair["beta_bulk"] + Z_95 * pair["se_bulk"] * np.array([-1, 1])), color=INK)
-    axes.plot(pair["beta_bulk"], 0, "s", color=INK, markersize=5.5)
-    keys, stored = [], signal.stored is not None
+    keys, stored, unit, scale = [], signal.stored is not None, results.unit, 1.0
+    bulk, error = pair["beta_bulk"], pair["se_bulk"]
+    # Only HBI's estimates are on the M scale of beta_bulk. Beside others it could exceed them all.
+    if results.scan["scale"] != "as-is" and not (stored and results.published):
+        unit, (scale,) = "percentage point", results.points([signal.cpg_id])
+        bulk = _unshrunk(results, signal)[0] @ results.by_type("mean_proportions") * scale
+        error = pair["points_se_bulk"]
+    axes.hlines(0, bulk - Z_95 * error, bulk + Z_95 * error, color=INK)
+    axes.plot(bulk, 0, "s", color=INK, markersize=5.5)
     if stored:
         beta, sd = (pair[results.columns(name)].to_numpy(float) for name in ("beta", "sd"))
         colours, called = list(results.colours.values()), pair[results.columns("called")]
@@ -45,13 +51,13 @@ def effects(results: RunResults, signal: Signal) -> Figure:
         axes.scatter(beta, rows, 44, faces, edgecolors=colours, linewidths=1.4, zorder=3)
         keys = [style.key("Called"), style.key("Not called", markerfacecolor="white")]
     if not (stored and results.published):
-        beta, se = _unshrunk(results, signal)
+        beta, se = (values * scale for values in _unshrunk(results, signal))
         below = rows + 0.3 * stored
         axes.hlines(below, beta - Z_95 * se, beta + Z_95 * se, color=GREY, linewidth=1)
         axes.plot(beta, below, "|", color=SLATE, markersize=5)
         keys.append(style.key("Least squares", GREY, "|", linestyle="-", linewidth=1))
     allele = style.short(pair["alt"], 10)
-    axes.set_xlabel(f"Effect per {allele} allele ({results.unit}s), with 95% interval")
+    axes.set_xlabel(f"Effect per {allele} allele ({unit}s), with 95% interval")
     axes.set_title(title(signal))
     style.legend_below(figure, keys)
     return figure

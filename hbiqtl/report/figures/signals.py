@@ -20,7 +20,6 @@ from hbiqtl.settings.common import MovedInputs
 from hbiqtl.store.downstream import BULK
 
 COLOCALIZED_SIGNALS = 2
-SURE_PATTERN = 0.8
 
 
 @dataclass
@@ -82,7 +81,9 @@ def featured(results: RunResults, count: int) -> dict[str, str]:
     leads, reasons = results.leads, {}
     known = results.colocalized.merge(leads[["cpg_id", "types"]], on="cpg_id")
     # A colocalization says most where it points to some cell types and not to others.
-    vague = (known["types"].map(len) == len(results.cell_types)) | (known["cell_type"] == BULK)
+    vague = known["types"].map(len).isin([0, len(results.cell_types)]) | (
+        known["cell_type"] == BULK
+    )
     known = known.iloc[np.argsort(vague.to_numpy(), kind="stable")]
     for row in (
         known.drop_duplicates("cpg_id")
@@ -92,9 +93,9 @@ def featured(results: RunResults, count: int) -> dict[str, str]:
         reasons[row.cpg_id] = f"Colocalizes with {row.trait}"
     for cpg_id in leads["cpg_id"][:1]:
         reasons.setdefault(cpg_id, "The strongest signal")
-    sure = leads if results.published else leads[leads["pattern_prob"] >= SURE_PATTERN]
+    sure = leads if results.published else leads[~leads["outside_saturated"]]
     for row in sure.drop_duplicates("types").itertuples():
-        if len(row.types) < len(results.cell_types):
+        if 0 < len(row.types) < len(results.cell_types):
             words = "passing in" if results.published else "confined to"
             reasons.setdefault(row.cpg_id, f"The strongest {words} {results.describe(row.types)}")
     for cpg_id in leads["cpg_id"][:count]:

@@ -57,8 +57,7 @@ def call_chunk(shared: tuple[Path, Rules], chunk: int, writers: Writers) -> Coun
         for (rule, name), cpg_ids in _calls(run.cell_types, meqtls, published):
             counts[f"{rule}_pairs.{name}"] += len(cpg_ids)
             cpgs.setdefault((rule, name), set()).update(cpg_ids.unique().to_pylist())
-        patterns = meqtls["pattern"].filter(meqtls["is_lead"].to_numpy()).drop_null().to_pylist()
-        counts.update(f"patterns.{pattern}" for pattern in patterns)
+        counts.update(_verdicts(meqtls))
     counts.update({f"{rule}_cpgs.{name}": len(ids) for (rule, name), ids in cpgs.items()})
     return counts
 
@@ -97,6 +96,18 @@ def _published(pairs: pa.Table, cell_types: list[str], threshold: float) -> dict
         "hbi_se": se,
         "hbi_p": 2 * ndtr(-np.abs(beta) / se),
     }
+
+
+def _verdicts(meqtls: dict[str, Any]) -> Iterator[str]:
+    """What each lead counts as."""
+    leads = np.flatnonzero(meqtls["is_lead"])
+    verdicts, nodes = (meqtls[name].take(leads).to_pylist() for name in ("verdict", "confined_to"))
+    for verdict, node, saturated in zip(
+        verdicts, nodes, meqtls["outside_saturated"][leads], strict=True
+    ):
+        yield "verdicts.saturated" if saturated else f"verdicts.{verdict}"
+        if node and not saturated:
+            yield f"confined_to.{node}"
 
 
 def _calls(
