@@ -35,6 +35,7 @@ CLADES = [
     ["Neu", "Eos", "Mono"],
 ]
 MYELOID = CLADES[-1]
+RARE = np.isin(CELL_TYPES, ["Eos"])
 REGION_BP = 26_000_000
 SWITCH_BP = 1_000_000
 """A mosaic follows one haplotype this far on average, which keeps LD and makes no relatives."""
@@ -53,6 +54,8 @@ class Realistic:
     several_signals: bool = True
     graded: bool = False
     """Effects vary between types by a log-normal factor, and are doubled in myeloid types."""
+    hidden: str = ""
+    """Effects that the bulk hides: `opposite` in two types, or in a `rare` one."""
     proportion_error: float = 0.0
     missing: float = 0.0
     twins: int = 0
@@ -236,6 +239,9 @@ def draw_effects(design, cpg_pos, variant_pos, frequency, rng):
         members = CELL_TYPES if shared else confined[rng.choice(3, p=[0.4, 0.4, 0.2])]
         size = rng.choice([-1, 1]) * rng.lognormal(-0.2 if shared else 0.7, 0.6)
         row[:] = size * np.isin(CELL_TYPES, members)
+        if design.hidden:
+            signs = {"opposite": rng.permutation([2, -2, 0, 0, 0, 0, 0]), "rare": RARE * 4}
+            row[:] = np.sign(size) * rng.lognormal(0.7, 0.6) * signs[design.hidden]
     if design.graded:
         effects *= rng.lognormal(0, 0.6, effects.shape) * (1 + np.isin(CELL_TYPES, MYELOID)) / 1.5
     return cpg[near], causal[near], effects + 0.0
