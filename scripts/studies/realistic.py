@@ -240,7 +240,7 @@ def draw_effects(design, cpg_pos, variant_pos, frequency, rng):
         size = rng.choice([-1, 1]) * rng.lognormal(-0.2 if shared else 0.7, 0.6)
         row[:] = size * np.isin(CELL_TYPES, members)
         if design.hidden:
-            signs = {"opposite": rng.permutation([2, -2, 0, 0, 0, 0, 0]), "rare": RARE * 4}
+            signs = {"opposite": rng.permutation([2, -2, 0, 0, 0, 0, 0]), "rare": RARE * 8}
             row[:] = np.sign(size) * rng.lognormal(0.7, 0.6) * signs[design.hidden]
     if design.graded:
         effects *= rng.lognormal(0, 0.6, effects.shape) * (1 + np.isin(CELL_TYPES, MYELOID)) / 1.5

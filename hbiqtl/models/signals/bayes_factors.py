@@ -1,12 +1,14 @@
-"""Each variant's Bayes factor for having an effect, and its effect if it has one.
+"""Each variant's Bayes factor for having an effect.
 
 In units of the noise, with the Gram matrix A and u = Z'r, least squares gives b = S u, S = A^-1.
-Under the prior sum_c w_c N(0, U_c), with x_c = (S + U_c)^-1 b,
+Under the prior sum_c w_c N(0, U_c),
 
-    BF = sum_c w_c exp((b'u - b'x_c) / 2) sqrt(det S / det(S + U_c))        mean = b - S E[x_c]
+    BF = sum_c w_c exp((b'u - b'(S + U_c)^-1 b) / 2) sqrt(det S / det(S + U_c))
 """
 
+import functools
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,16 +41,34 @@ class Prior(NamedTuple):
         return Prior(totals / totals.sum(), np.tensordot(shares / totals[:, None], covariances, 1))
 
 
-def bayes_factors(
-    grams: np.ndarray, cross: np.ndarray, variance: float, prior: Prior
-) -> tuple[np.ndarray, np.ndarray]:
-    """The log Bayes factors, and (types, variants) posterior means.
+class RoughPrior:
+    """For variants that share one A. Each component's log Bayes factor is then a quadratic in u."""
 
-    grams: (variants, types, types), or one for all. cross: (types, variants). variance: of noise.
-    """
-    sd, sized = math.sqrt(variance), (0,) * len(cross)
-    out = _evaluate(grams, cross / sd, prior.weights, prior.covariances / variance, sized)
-    return np.log(out[-2]) + out[-1] / 2, out[:-2] * sd
+    def __init__(self, prior: Prior, gram: np.ndarray) -> None:
+        root = np.linalg.cholesky(gram)
+        self.whitener = np.linalg.inv(root)
+        spreads, axes = np.linalg.eigh(root.T @ prior.covariances @ root)
+        self._spreads, self._log_weights = np.maximum(spreads, 0), np.log(prior.weights)
+        self._rows, self._columns = np.tril_indices(len(gram))
+        halves = np.where(self._rows == self._columns, 0.5, 1)[:, None]
+        self._terms = axes[:, self._rows] * axes[:, self._columns] * halves
+
+    def log_bayes_factors(self, z: np.ndarray, variance: float) -> np.ndarray:
+        """z: (types, variants) in single precision, `whitener` @ u. variance: of the noise."""
+        shrinkage = self._spreads / (self._spreads + variance)
+        quadratics = (self._terms @ shrinkage[:, :, None])[:, :, 0] / variance
+        each = quadratics.astype(np.float32) @ (z[self._rows] * z[self._columns])
+        offsets = self._log_weights - np.log1p(self._spreads / variance).sum(axis=1) / 2
+        each += offsets.astype(np.float32)[:, None]
+        largest = each.max(axis=0)
+        # The floor keeps clear of subnormal numbers, which are slow.
+        return largest + np.log(np.exp(np.maximum(each - largest, -50)).sum(axis=0))
+
+
+def log_bayes_factors(grams: np.ndarray, cross: np.ndarray, variance: float, prior: Prior) -> np.ndarray:
+    """grams: (variants, types, types). cross: (variants, types). variance: of the noise."""
+    scaled, sized = cross / math.sqrt(variance), (0,) * cross.shape[1]
+    return _evaluate(grams, scaled, prior.weights, prior.covariances / variance, sized)
 
 
 # WIDTH variants' state is a (rows, WIDTH) array: these three rows, and then those of `_rows`.
@@ -56,12 +76,12 @@ WEIGHT, ROOT, TOTAL = range(3)
 
 
 @register_jitable
-def _rows(types: int) -> tuple[int, int, int, int]:
-    """Where the weighted sum of the x_c, the variants' matrix and U_c start, and end.
+def _rows(types: int) -> tuple[int, int, int]:
+    """Where the variants' matrix and U_c start, and end.
 
     That matrix is [[A, .], [u', 0]] at first, and then [[-S, .], [b', -b'u]].
     """
-    return 3, 3 + types, 3 + types + (types + 1) ** 2, 3 + types + 2 * (types + 1) ** 2
+    return 3, 3 + (types + 1) ** 2, 3 + 2 * (types + 1) ** 2
 
 
 def _lower(types: int) -> dict[tuple[int, int], int]:
@@ -69,74 +89,52 @@ def _lower(types: int) -> dict[tuple[int, int], int]:
 
 
 def _invert_code(state: Rows, types: int) -> None:
-    own, places = _rows(types)[1], _lower(types)
+    own, places = _rows(types)[0], _lower(types)
     m = {at: state[own + place] for at, place in places.items()}
-    state[ROOT] = math.prod(sweep(m, types), start=state[WEIGHT]).sqrt()
+    state[ROOT] = functools.reduce(operator.mul, sweep(m, types)).sqrt()
     for at, place in places.items():
         state[own + place] = m[at]
 
 
 def _add_code(state: Rows, types: int) -> None:
-    (sums, own, prior, _), places = _rows(types), _lower(types)
+    (own, prior, _), places = _rows(types), _lower(types)
     m = {at: state[own + place] for at, place in places.items()}
     for (i, j), place in places.items():
         if i < types:
             m[i, j] = state[prior + place] - m[i, j]
     m[types, types] *= 0
-    first, *inverses = sweep(m, types)
-    root = math.prod(inverses, start=first).sqrt()
-    weight = state[WEIGHT] * state[ROOT] * root * (m[types, types] * 0.5).exp()
-    state[TOTAL] += weight
-    for i in range(types):
-        state[sums + i] += weight * m[types, i]
+    root = functools.reduce(operator.mul, sweep(m, types)).sqrt()
+    state[TOTAL] += state[WEIGHT] * state[ROOT] * root * (m[types, types] * 0.5).exp()
 
 
-def _shrink_code(state: Rows, types: int) -> None:
-    (sums, own, _, _), places = _rows(types), _lower(types)
-    x = [state[sums + i] / state[TOTAL] for i in range(types)]
-    for i in range(types):
-        terms = (state[own + places[max(i, j), min(i, j)]] * x[j] for j in range(types))
-        state[sums + i] = sum(terms, state[own + places[types, i]])
-
-
-_invert, _add, _shrink = map(unrolled, (_invert_code, _add_code, _shrink_code))
+_invert, _add = unrolled(_invert_code), unrolled(_add_code)
 
 
 @kernel
 def _evaluate(
     grams: np.ndarray, cross: np.ndarray, weights: np.ndarray, covariances: np.ndarray, sized: Any
 ) -> np.ndarray:
-    """Rows of the means, of the Bayes factor over exp(b'u / 2), and of b'u."""
-    types, count = len(sized), cross.shape[1]
-    sums, own, prior, end = _rows(types)
-    state, out = aligned_zeros(end, WIDTH), np.empty((types + 2, count))
+    types, count = len(sized), len(cross)
+    own, prior, end = _rows(types)
+    state, out = aligned_zeros(end, WIDTH), np.empty(count)
     for first in range(0, count, WIDTH):
-        size = min(WIDTH, count - first)
         for s in range(WIDTH):
-            state[WEIGHT, s], state[TOTAL, s], state[prior - 1, s] = 1.0, 0.0, 0.0
-        for i in range(types):
-            for s in range(WIDTH):
-                state[sums + i, s] = 0.0
-                state[prior - 1 - types + i, s] = cross[i, min(first + s, count - 1)]
-            for j in range(i + 1):
-                for s in range(WIDTH):
-                    state[own + i * (types + 1) + j, s] = grams[
-                        min(first + s, len(grams) - 1), i, j
-                    ]
+            v = min(first + s, count - 1)
+            state[TOTAL, s] = state[prior - 1, s] = 0.0
+            for i in range(types):
+                state[prior - 1 - types + i, s] = cross[v, i]
+                for j in range(i + 1):
+                    state[own + i * (types + 1) + j, s] = grams[v, i, j]
         _invert(state, sized)
         for c in range(len(weights)):
-            weight = weights[c]
             for s in range(WIDTH):
-                state[WEIGHT, s] = weight
+                state[WEIGHT, s] = weights[c]
             for i in range(types):
                 for j in range(i + 1):
                     value = covariances[c, i, j]
                     for s in range(WIDTH):
                         state[prior + i * (types + 1) + j, s] = value
             _add(state, sized)
-        _shrink(state, sized)
-        for s in range(size):
-            for i in range(types):
-                out[i, first + s] = state[sums + i, s]
-            out[types, first + s], out[types + 1, first + s] = state[TOTAL, s], -state[prior - 1, s]
+        for s in range(min(WIDTH, count - first)):
+            out[first + s] = math.log(state[TOTAL, s]) - state[prior - 1, s] / 2
     return out

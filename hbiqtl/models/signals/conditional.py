@@ -51,18 +51,20 @@ class Estimates(NamedTuple):
     """The sum of squares that b explains, less what chance would."""
 
 
+def orthonormal(terms: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Each row's part that is beyond `basis` and the earlier rows, of length 1; 0 if it has none."""
+    residual = terms - terms @ basis.T @ basis
+    reference = np.diag(np.einsum("ij,ij->i", terms, terms))
+    whitener(residual @ residual.T, reference, factor := np.empty_like(reference))
+    return factor @ residual
+
+
 def design_given(window: Window, variants: Sequence[int]) -> Design:
-    design, dosages = window.design, window.dosages
-    centred = dosages.values[variants] - dosages.mean[variants, None]
+    design = window.design
     # Only the span matters, so the better conditioned basis stands in for the proportions.
-    terms = (centred[:, None] * design.basis[: design.n_types]).reshape(-1, design.n_samples)
-    # The second pass removes what rounding left in the first.
-    for _ in range(2):
-        reference = terms @ terms.T
-        terms -= terms @ design.basis.T @ design.basis
-        whitener(terms @ terms.T, reference, factor := np.empty_like(reference))
-        terms = factor[np.diagonal(factor) > 0] @ terms
-    return design._replace(basis=np.vstack([design.basis, terms]))
+    terms = window.dosages.values[variants, None] * design.basis[: design.n_types]
+    terms = orthonormal(terms.reshape(-1, design.n_samples), design.basis)
+    return design._replace(basis=np.vstack([design.basis, terms[terms.any(axis=1)]]))
 
 
 def next_variant(

@@ -1,5 +1,6 @@
 """From a significant CpG to its signals: single effects that can be placed in a credible set."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ COVERAGE = 0.95
 MIN_PURITY = 0.5
 PURITY_VARIANTS = 100
 """A larger set is judged by an even sample of this many."""
+MIN_GAIN, MAX_GAIN, MAX_MOVES = 1.0, 20.0, 30
+"""A lead moves for more log Bayes factor than the first. Past the second it is fitted again."""
 TIE_DIGITS = 4
 """Log Bayes factors tie if they agree to so many decimals, as those in perfect LD do."""
 
@@ -39,25 +42,47 @@ def find_signals(
 
     log_level: what a further signal's conditional `p_any` must pass.
     """
-    window = model.window
-    variant: int | None = lead
-    while variant is not None:
-        model.add(variant)
-        model.settle()
-        sets = [window.first + credible_set(effect, distance) for effect in model.effects]
-        if len(sets) == max_signals:
+    window, leads = model.window, [lead]
+    effects = _settle(model, leads)
+    # An effect may be dropped for one that is added, so the additions need a bound of their own.
+    for _ in range(2 * max_signals):
+        before = set(leads)
+        if len(leads) == max_signals:
             break
-        variant = next_variant(window, mixing, [members[0] for members in sets], log_level)
+        if (variant := next_variant(window, mixing, leads, log_level)) is None:
+            break
+        leads.append(variant)
+        effects = _settle(model, leads)
+        if set(leads) == before:
+            break
     signals: list[Signal] = []
-    for effect, members in sorted(
-        zip(model.effects, sets, strict=True), key=lambda one: -one[0].log_mean_bf
-    ):
-        # Two effects may share one variant's work, and are then one signal.
-        repeats = any(members[0] in s.members or s.lead in members for s in signals)
-        least = purity(window.dosages, members)
-        if effect.log_mean_bf > 0 and least >= MIN_PURITY and not repeats:
+    for effect in effects:
+        members = window.first + credible_set(effect, distance)
+        if effect.log_mean_bf > 0 and (least := purity(window.dosages, members)) >= MIN_PURITY:
             signals.append(Signal(effect, members, least))
     return signals
+
+
+def _settle(model: SingleEffects, leads: list[int]) -> list[Effect]:
+    """Move each lead in turn to its effect's best variant, and drop those that are not needed."""
+    effects: dict[int, Effect] = {}
+    first = model.window.first
+    for step in itertools.count():
+        stale = [lead for lead in leads if lead not in effects]
+        if not stale:
+            break
+        lead = stale[-1]
+        others = [other for other in leads if other != lead]
+        effect = model.fit(lead, others)
+        best = first + int(effect.log_bf.argmax())
+        gain = effect.log_bf.max() - effect.log_bf[lead - first]
+        if others and effect.log_mean_bf <= 0:
+            leads[:], effects = others, {}
+        elif gain > MIN_GAIN and step < MAX_MOVES:
+            leads[:], effects = [best, *others], {best: effect} if gain < MAX_GAIN else {}
+        else:
+            effects[lead] = effect
+    return list(effects.values())
 
 
 def credible_set(effect: Effect, distance: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""A CpG's residual as a sum of single effects, as in SuSiE (Wang et al. 2020).
+"""Which variant has one of a CpG's effects, given the variants that have the others.
 
-An effect is one variant's, we do not know whose, and has a value in each cell type. Each is fitted
-in turn to what the others leave. Variants are counted among the locus's, unless it says otherwise.
+An effect is one variant's, as in SuSiE (Wang et al. 2020), and has a value in each cell type. The
+other effects' terms are projected out, of the CpG and of every variant, so that their sizes are
+free to change with it. Variants are counted among the locus's, unless it says otherwise.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,39 +14,38 @@ from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages
 from hbiqtl.models.scan.least_squares import least_squares
 from hbiqtl.models.scan.responses import Responses
-from hbiqtl.models.signals.bayes_factors import Prior, bayes_factors
-from hbiqtl.models.signals.conditional import Window
+from hbiqtl.models.signals.bayes_factors import Prior, RoughPrior, log_bayes_factors
+from hbiqtl.models.signals.conditional import Window, orthonormal
 
 CLIP_SDS = 3.5
 SD_PER_MAD = 1.4826
 EXACT_COMPONENTS = 20
-MAX_CYCLES, SETTLED = 10, 0.02
 NEAR_SHARE, NEAR_LOG_BF, MIN_NEAR_LOG_BF = 0.9, 7.0, 1.0
-"""A variant is near the best if its rough log Bayes factor is within that of this share of the
-best's. One below the minimum is noise, of which only the sum matters."""
+"""A variant is near the lead if its rough log Bayes factor is within that of this share of the
+lead's. One below the minimum is noise, of which only the sum matters."""
+MIN_ROUGH_SHARE = 0.05
+"""Where the other effects leave a variant less of its variance, the rough share is unsure."""
 RIDGE = 1e-9
-"""For each person. It lets a variant compete that has no carriers in some cell type."""
+"""For each person. It lets a variant compete whose terms are not all its own."""
 
 
 class Priors(NamedTuple):
-    rough: Prior
+    rough: RoughPrior
     exact: Prior
 
     @classmethod
-    def of(cls, prior: Prior) -> "Priors":
-        return cls(prior.reduced(0), prior.reduced(EXACT_COMPONENTS))
+    def of(cls, prior: Prior, design: Design) -> "Priors":
+        usual = design.proportions @ design.proportions.T
+        return cls(RoughPrior(prior.reduced(0), usual), prior.reduced(EXACT_COMPONENTS))
 
 
 class Effect(NamedTuple):
+    """The arrays have an entry for each variant of the window."""
+
     log_bf: np.ndarray
     pip: np.ndarray
     beta_bulk: np.ndarray
-    """These three have an entry for each variant of the window."""
     log_mean_bf: float
-    per_allele: np.ndarray
-    """What an allele of the likeliest variant does in each person."""
-    fitted: np.ndarray
-    """The posterior mean of each person's share, less what the covariates explain."""
 
 
 class Grams:
@@ -54,7 +54,7 @@ class Grams:
     def __init__(self, design: Design, responses: Responses, dosages: Dosages) -> None:
         self._model = design, responses, dosages
         self._known: dict[int, np.ndarray] = {}
-        self.ridge = RIDGE * design.n_samples * np.eye(design.n_types)
+        self._ridge = RIDGE * design.n_samples * np.eye(design.n_types)
 
     def of(self, cpg: int, variants: np.ndarray) -> np.ndarray:
         numbers = variants.tolist()
@@ -62,112 +62,96 @@ class Grams:
             rows = np.array(new)
             fit = least_squares(*self._model, np.full_like(rows, cpg), rows, rows < 0)
             grams = fit.grams[fit.gram_of] / self._model[2].sd[rows, None, None] ** 2
-            self._known.update(zip(new, grams + self.ridge, strict=True))
+            self._known.update(zip(new, grams + self._ridge, strict=True))
         return np.array([self._known[v] for v in numbers])
 
 
-@dataclass
 class SingleEffects:
-    """One CpG's model, on the mixing scale. Arrays over people are 0 at its gaps."""
+    """One CpG, on the mixing scale. Arrays over people are 0 at its gaps."""
 
-    window: Window
-    responses: Responses
-    cpg: int
-    grams: Grams
-    priors: Priors
+    def __init__(
+        self, window: Window, responses: Responses, cpg: int, grams: Grams, priors: Priors
+    ) -> None:
+        self.window, self._cpg, self._grams, self._priors = window, cpg, grams, priors
+        design, gaps = window.design, responses.gaps[slice(*responses.gap_start[cpg : cpg + 2])]
+        self._y, self._basis = responses.residuals[cpg, 1], design.basis
+        self._n, self._rank = int(responses.n[cpg]), int(responses.rank[cpg])
+        # Only the span of a variant's terms matters, so the dosage itself can be the first.
+        self._weights = np.vstack([np.ones(design.n_samples), design.basis[1 : design.n_types]])
+        if len(gaps):
+            self._basis = responses.gap_whitener[cpg] @ design.basis
+            self._basis[:, gaps] = self._weights[:, gaps] = 0
 
-    def __post_init__(self) -> None:
-        design, responses, j = self.window.design, self.responses, self.cpg
-        self.effects: list[Effect] = []
-        self.y, self._basis = responses.residuals[j, 1], design.basis
-        self._observed = np.ones(design.n_samples, bool)
-        self._observed[responses.gaps[responses.gap_start[j] : responses.gap_start[j + 1]]] = False
-        if responses.n[j] < design.n_samples:
-            self._basis = responses.gap_whitener[j] @ design.basis * self._observed
-        seen = design.proportions * self._observed
-        self._usual_gram = (seen @ seen.T + self.grams.ridge)[None]
+    def fit(self, lead: int, others: Sequence[int]) -> Effect:
+        """lead: where the effect is thought to be so far, which decides who is an outlier."""
+        window, types = self.window, len(self._weights)
+        terms = (window.dosages.values[[*others, lead], None] * self._weights).reshape(-1, len(self._y))
+        terms = orthonormal(terms, self._basis)
+        given, own = terms[:-types], terms[-types:]
+        r, variance = self._without_outliers(given, own, window.dosages.residual_squares[lead])
 
-    def add(self, variant: int) -> None:
-        """Start an effect at this variant, and fit it."""
-        error, near = self._error(), np.array([variant])
-        values, _, mean = self._exact(error, error @ error / self.responses.n[self.cpg], near)
-        none = np.empty(0)
-        self.effects.append(Effect(none, none, none, 0, *self._fit(values, mean, np.ones(1))))
-        self.refit(len(self.effects) - 1)
-
-    def refit(self, index: int) -> None:
-        window, dosages = self.window, self.window.dosages
-        error = self._clipped(self._error(), self.effects[index].per_allele)
-        variance, r = self._variance(error), error + self.effects[index].fitted
-
-        # Rough Bayes factors take a variant's A to be what a dosage of its variance would give.
-        cross = window.products(window.design.proportions * r)
-        squares = dosages.residual_squares[window.first : window.stop] / len(r)
-        beta_bulk = cross.sum(axis=0) / (squares * self.responses.n[self.cpg])
-        log_bf, _ = bayes_factors(
-            self._usual_gram, cross / np.sqrt(squares), variance, self.priors.rough
-        )
-        best = log_bf.max()
-        cut = min(max(NEAR_SHARE * best - NEAR_LOG_BF, MIN_NEAR_LOG_BF), best - 1)
+        log_bf, beta_bulk = self._rough(r, variance, given[::types])
+        rough = log_bf[lead - window.first]
+        cut = min(max(NEAR_SHARE * rough - NEAR_LOG_BF, MIN_NEAR_LOG_BF), rough)
         near = np.flatnonzero(log_bf >= cut)
-        values, exact, mean = self._exact(r, variance, window.first + near)
+        exact = self._exact(r, variance, given, window.first + near)
         # Where the rough values run high, the far variants must not gain by it.
-        log_bf -= max(best - exact.max(), 0)
+        log_bf -= max(rough - exact.max(), 0)
         log_bf[near] = exact
 
-        pip = np.exp(log_bf - exact.max())
-        log_mean_bf = exact.max() + np.log(pip.mean())
-        pip /= pip.sum()
-        fit = self._fit(values, mean, pip[near])
-        self.effects[index] = Effect(log_bf, pip, beta_bulk, log_mean_bf, *fit)
+        pip = np.exp(np.maximum(log_bf - exact.max(), -50))
+        total = pip.sum()
+        return Effect(log_bf, pip / total, beta_bulk, exact.max() + np.log(total / len(pip)))
 
-    def settle(self) -> None:
-        """Cycle over the effects, the newest of which is fitted, until no `pip` moves."""
-        count, quiet = len(self.effects), 0
-        for step in range(MAX_CYCLES * count):
-            if quiet >= count - 1:
-                return
-            before = self.effects[step % count].pip
-            self.refit(step % count)
-            moved = np.abs(self.effects[step % count].pip - before).sum() / 2
-            quiet = quiet + 1 if moved < SETTLED else 0
+    def _without_outliers(
+        self, given: np.ndarray, own: np.ndarray, squares: float
+    ) -> tuple[np.ndarray, float]:
+        """The CpG's residual, with its errors about the lead's fit clipped, and their variance.
 
-    def _error(self) -> np.ndarray:
-        return self.y - sum(effect.fitted for effect in self.effects)
-
-    def _residual(self, values: np.ndarray) -> np.ndarray:
-        return values * self._observed - (self._basis @ values) @ self._basis
-
-    def _clipped(self, error: np.ndarray, per_allele: np.ndarray) -> np.ndarray:
-        """An error of one allele's size stays: that person may be what tells two variants apart."""
-        sizes = np.abs(error[self._observed])
-        sizes.partition(len(sizes) // 2)
-        limit = np.maximum(CLIP_SDS * SD_PER_MAD * sizes[len(sizes) // 2], np.abs(per_allele))
-        return self._residual(np.minimum(np.maximum(error, -limit), limit))
-
-    def _variance(self, error: np.ndarray) -> float:
-        """Relatives widen it as they do the bulk effect's."""
-        design, squares = self.window.design, error @ error
+        The first fit is the bulk's, because an outlier who is rich in a rare type would draw the
+        K terms to itself. An error of one allele's size is let be: that person may be what tells
+        two variants apart.
+        """
+        basis = np.vstack([self._basis, given])
+        y = r = self._y - (given @ self._y) @ given
+        allele, middle = abs(own[0] @ y) / np.sqrt(squares), len(y) - (self._n + 1) // 2
+        for terms in (own[:1], own):
+            fitted = (terms @ r) @ terms
+            error = y - fitted
+            limit = max(CLIP_SDS * SD_PER_MAD * np.partition(np.abs(error), middle)[middle], allele)
+            error = np.minimum(np.maximum(error, -limit), limit)
+            r = fitted + error - (basis @ error) @ basis
+        design, error = self.window.design, r - (own @ r) @ own
+        squares = error @ error
         if len(design.related):
+            # Relatives widen it as they do the bulk effect's.
             among = 2 * error[design.related].prod(axis=1) @ design.relationship
             squares = max(squares, (squares + among) * design.relationship_scale())
-        degrees = self.responses.n[self.cpg] - self.responses.rank[self.cpg] - len(self.effects)
-        return max(squares, 1e-8 * self.y @ self.y) / degrees
+        degrees = max(self._n - self._rank - len(given) - len(own), 1)
+        return r, max(squares, 1e-8 * self._y @ self._y) / degrees
+
+    def _rough(
+        self, r: np.ndarray, variance: float, given: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Log Bayes factors, taking each A to be what a variant's variance would lead one to expect.
+
+        Also gives the bulk effects. given: orthonormal rows for the other variants' dosages.
+        """
+        window, rough, types = self.window, self._priors.rough, len(self._weights)
+        terms = rough.whitener @ window.design.proportions * r
+        cross = window.products(np.vstack([terms, r, given]))
+        before = window.dosages.residual_squares[window.first : window.stop] * (self._n / len(r))
+        left = np.maximum(before - (cross[types + 1 :] ** 2).sum(axis=0), MIN_ROUGH_SHARE * before)
+        z = cross[:types] * np.sqrt(len(r) / left).astype(np.float32)
+        return rough.log_bayes_factors(z, variance).astype(np.float64), cross[types] / left
 
     def _exact(
-        self, r: np.ndarray, variance: float, variants: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The variants' dosages, log Bayes factors and (types, variants) means per allele."""
-        dosages = self.window.dosages
-        values, sd = dosages.values[variants].astype(np.float64), dosages.sd[variants]
-        cross = (self.window.design.proportions * r) @ values.T / sd
-        grams = self.grams.of(self.cpg, variants)
-        log_bf, mean = bayes_factors(grams, cross, variance, self.priors.exact)
-        return values, log_bf, mean / sd
-
-    def _fit(
-        self, values: np.ndarray, mean: np.ndarray, pip: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        proportions = self.window.design.proportions
-        fitted = np.einsum("kn,kn->n", proportions, (mean * pip) @ values)
-        return mean[:, pip.argmax()] @ proportions, self._residual(fitted)
+        self, r: np.ndarray, variance: float, given: np.ndarray, variants: np.ndarray
+    ) -> np.ndarray:
+        dosages, proportions = self.window.dosages, self.window.design.proportions
+        rows = (proportions[:, None] * np.vstack([r, given])).reshape(-1, len(r))
+        cross = dosages.values[variants] @ rows.T / dosages.sd[variants, None]
+        cross, grams = cross.reshape(len(variants), len(proportions), -1), self._grams.of(self._cpg, variants)
+        if len(given):
+            grams -= cross[:, :, 1:] @ cross[:, :, 1:].mT
+        return log_bayes_factors(grams, cross[:, :, 0], variance, self._priors.exact)

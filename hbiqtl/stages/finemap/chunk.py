@@ -58,7 +58,8 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
     cpgs = pa.table(columns_of(stats) | columns_of(called)).take(rows)
     probes = annotations_of(run.folder, cpgs["cpg_id"], [chunk])
     cpgs = pa.table(columns_of(probes) | columns_of(cpgs))
-    priors, donors = Priors.of(prior), priors_of(run) if job.model.platform else None
+    priors = Priors.of(prior, run.dataset.design)
+    donors = priors_of(run) if job.model.platform else None
     for locus in load(run.dataset, next(run.cpgs(start + rows))):
         own, cpgs = cpgs[: len(locus.cpgs)], cpgs[len(locus.cpgs) :]
         in_run = run.variants.rows_of(pa.table(_identity(locus, np.arange(len(locus.variants)))))
