@@ -65,7 +65,9 @@ class RoughPrior:
         return largest + np.log(np.exp(np.maximum(each - largest, -50)).sum(axis=0))
 
 
-def log_bayes_factors(grams: np.ndarray, cross: np.ndarray, variance: float, prior: Prior) -> np.ndarray:
+def log_bayes_factors(
+    grams: np.ndarray, cross: np.ndarray, variance: float, prior: Prior
+) -> np.ndarray:
     """grams: (variants, types, types). cross: (variants, types). variance: of the noise."""
     scaled, sized = cross / math.sqrt(variance), (0,) * cross.shape[1]
     return _evaluate(grams, scaled, prior.weights, prior.covariances / variance, sized)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainccinv
 
 from hbiqtl.models.kernels.products import Rounded, products, rounded_rows
-from hbiqtl.models.kernels.small_matrices import whitener
+from hbiqtl.models.kernels.small_matrices import add_product, dots, gram_matrix, product, whitener
 from hbiqtl.models.scan.association import associate
 from hbiqtl.models.scan.bulk import bulk_effects
 from hbiqtl.models.scan.design import Design
@@ -52,11 +52,15 @@ class Estimates(NamedTuple):
 
 
 def orthonormal(terms: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Each row's part that is beyond `basis` and the earlier rows, of length 1; 0 if it has none."""
-    residual = terms - terms @ basis.T @ basis
-    reference = np.diag(np.einsum("ij,ij->i", terms, terms))
-    whitener(residual @ residual.T, reference, factor := np.empty_like(reference))
-    return factor @ residual
+    """Each row's own part, beyond `basis` and the earlier rows, with a length of 1 or else 0."""
+    fitted, out = np.empty((len(terms), len(basis))), np.empty_like(terms)
+    raw_gram, factor = np.empty((2, len(terms), len(terms)))
+    gram_matrix(terms, None, raw_gram)
+    dots(terms, basis, fitted)
+    whitener(raw_gram - fitted @ fitted.T, raw_gram, factor)
+    product(factor, terms, out)
+    add_product(out, -1.0, factor @ fitted, basis)
+    return out
 
 
 def design_given(window: Window, variants: Sequence[int]) -> Design:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hbiqtl.models.kernels.small_matrices import padded
+from hbiqtl.models.scan.association import pair_products
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages
 from hbiqtl.models.scan.least_squares import least_squares
@@ -23,6 +25,7 @@ EXACT_COMPONENTS = 20
 NEAR_SHARE, NEAR_LOG_BF, MIN_NEAR_LOG_BF = 0.9, 7.0, 1.0
 """A variant is near the lead if its rough log Bayes factor is within that of this share of the
 lead's. One below the minimum is noise, of which only the sum matters."""
+RIVAL_SHARE, RIVAL_LOG_BF = 0.8, 30.0
 MIN_ROUGH_SHARE = 0.05
 """Where the other effects leave a variant less of its variance, the rough share is unsure."""
 RIDGE = 1e-9
@@ -85,12 +88,14 @@ class SingleEffects:
     def fit(self, lead: int, others: Sequence[int]) -> Effect:
         """lead: where the effect is thought to be so far, which decides who is an outlier."""
         window, types = self.window, len(self._weights)
-        terms = (window.dosages.values[[*others, lead], None] * self._weights).reshape(-1, len(self._y))
+        terms = (window.dosages.values[[*others, lead], None] * self._weights).reshape(
+            -1, len(self._y)
+        )
         terms = orthonormal(terms, self._basis)
         given, own = terms[:-types], terms[-types:]
         r, variance = self._without_outliers(given, own, window.dosages.residual_squares[lead])
 
-        log_bf, beta_bulk = self._rough(r, variance, given[::types])
+        log_bf, beta_bulk = self._rough(r, variance, given[::types], lead - window.first)
         rough = log_bf[lead - window.first]
         cut = min(max(NEAR_SHARE * rough - NEAR_LOG_BF, MIN_NEAR_LOG_BF), rough)
         near = np.flatnonzero(log_bf >= cut)
@@ -131,11 +136,11 @@ class SingleEffects:
         return r, max(squares, 1e-8 * self._y @ self._y) / degrees
 
     def _rough(
-        self, r: np.ndarray, variance: float, given: np.ndarray
+        self, r: np.ndarray, variance: float, given: np.ndarray, lead: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Log Bayes factors, taking each A to be what a variant's variance would lead one to expect.
+        """Log Bayes factors with the A that each variant's variance suggests, and bulk effects.
 
-        Also gives the bulk effects. given: orthonormal rows for the other variants' dosages.
+        given: orthonormal rows for the other variants' dosages. lead: within the window.
         """
         window, rough, types = self.window, self._priors.rough, len(self._weights)
         terms = rough.whitener @ window.design.proportions * r
@@ -143,15 +148,22 @@ class SingleEffects:
         before = window.dosages.residual_squares[window.first : window.stop] * (self._n / len(r))
         left = np.maximum(before - (cross[types + 1 :] ** 2).sum(axis=0), MIN_ROUGH_SHARE * before)
         z = cross[:types] * np.sqrt(len(r) / left).astype(np.float32)
-        return rough.log_bayes_factors(z, variance).astype(np.float64), cross[types] / left
+        # Half the chi-square bounds a log Bayes factor, which rules most out beside a strong lead.
+        bound, log_bf = np.einsum("kv,kv->v", z, z) / (2 * variance), np.full(len(left), -np.inf)
+        rivals = np.flatnonzero(bound >= RIVAL_SHARE * bound[lead] - RIVAL_LOG_BF)
+        log_bf[rivals] = rough.log_bayes_factors(z.take(rivals, axis=1), variance)
+        return log_bf, cross[types] / left
 
     def _exact(
         self, r: np.ndarray, variance: float, given: np.ndarray, variants: np.ndarray
     ) -> np.ndarray:
         dosages, proportions = self.window.dosages, self.window.design.proportions
-        rows = (proportions[:, None] * np.vstack([r, given])).reshape(-1, len(r))
-        cross = dosages.values[variants] @ rows.T / dosages.sd[variants, None]
-        cross, grams = cross.reshape(len(variants), len(proportions), -1), self._grams.of(self._cpg, variants)
+        rows = padded((proportions[:, None] * np.vstack([r, given])).reshape(-1, len(r)))
+        cross = pair_products(rows[None], 0, dosages, np.zeros_like(variants), variants)
+        cross = (
+            cross.reshape(len(variants), len(proportions), -1) / dosages.sd[variants, None, None]
+        )
+        grams = self._grams.of(self._cpg, variants)
         if len(given):
             grams -= cross[:, :, 1:] @ cross[:, :, 1:].mT
         return log_bayes_factors(grams, cross[:, :, 0], variance, self._priors.exact)
