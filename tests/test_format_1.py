@@ -94,6 +94,18 @@ def test_it_can_be_called_and_clumped_again(old):
     assert table(old / "run", "clumps.parquet")["cpg_id"].nunique() >= 50
 
 
+def test_it_can_be_fine_mapped_with_its_sorted_cells(old):
+    before = stored(old)
+    hbiqtl("finemap", old / "run", "--jobs", 1)
+    assert before.items() <= stored(old).items()
+    signals = table(old / "run", "signals.parquet").drop_duplicates("cpg_id", keep=False)
+    hbiqtl("call", old / "run", "--overwrite", "--jobs", 1)
+    both = signals.merge(table(old / "run", "meqtls.parquet"), on=["cpg_id", "variant_id"])
+    assert len(both) > 40
+    # The dataset now holds methylation in single precision.
+    assert_allclose(both["sd_CD4T_x"], both["sd_CD4T_y"], rtol=0.01)
+
+
 @pytest.mark.parametrize("name", ["priors", "summary_priors"])
 def test_its_priors_serve_a_new_scan(old, name):
     hbiqtl("fit", *inputs(old / "cohort"), "--priors", old / name, "--out", old / "new", "--jobs=1")
