@@ -45,7 +45,7 @@ class SelectModels(Overwriting, _Threaded):
         help="The tree of cell types, in Newick. Default: found by clustering.",
     )
     method: Literal["robust", "paper"] = setting(
-        "robust", help="paper is White et al. (2017); robust comes closer to the stated FDR."
+        "robust", help="paper is White et al. (2017); robust keeps the stated FDR in real tissue."
     )
     group: str | None = setting(
         None,
@@ -60,7 +60,7 @@ class SelectModels(Overwriting, _Threaded):
         0.0, minimum=0, maximum=1, help="Least difference of every member type from the reference."
     )
     g: float | None = setting(
-        None, minimum=1, maximum=1e8, help="Fix the prior's g. Default: estimated for each group."
+        None, minimum=1, maximum=1e8, help="Fix the paper method's g. Default: estimated."
     )
     b0: float | None = setting(
         None, minimum=0, maximum=1, help="Fix the paper method's prior mean. Default: the mean."
@@ -94,8 +94,9 @@ class SelectModels(Overwriting, _Threaded):
         super().__post_init__()
         if not self.methylation:
             raise InputError("--methylation needs at least one file.")
-        if self.b0 is not None and self.method != "paper":
-            raise InputError("--b0 belongs to --method paper; robust has no prior mean.")
+        for name in ("g", "b0"):
+            if getattr(self, name) is not None and self.method != "paper":
+                raise InputError(f"--{name} belongs to --method paper; robust learns its prior.")
         if self.validation_samples and not self.validation:
             raise InputError("--validation-samples needs --validation, their methylation.")
         if self.drop_variant_cpgs and not self.variants:

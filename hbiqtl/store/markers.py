@@ -29,9 +29,7 @@ def means_schema(cell_types: Sequence[str]) -> pa.Schema:
 MARKERS = pa.schema(
     columns(TEXT, "group model cpg_id")
     + columns(DOUBLE, "probability q_value")
-    + columns(FLAG, "common")
-    + columns(DOUBLE, "panel_probability")
-    + columns(FLAG, "rescued sex_effect")
+    + columns(FLAG, "common sex_effect")
     + _PLACE
     + columns(TEXT, "genes gene_regions island_relation")
 )
@@ -48,8 +46,8 @@ SEX_EFFECTS = pa.schema(
 )
 PANELS = pa.schema(
     columns(TEXT, "group model cell_types")
-    + columns(INTEGER, "markers rescued")
-    + columns(DOUBLE, "ceiling lookalike_share share_hypomethylated")
+    + columns(INTEGER, "markers")
+    + columns(DOUBLE, "share_hypomethylated")
     + columns(INTEGER, "sex_effects autosomal_markers autosomal_sex_effects")
     + columns(DOUBLE, "share_sex_effects share_autosomal_sex_effects")
     + columns(DOUBLE, "share_with_variant share_with_variant_others")

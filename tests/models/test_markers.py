@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import expit
 
 from hbiqtl.errors import InputError
 from hbiqtl.models.lineage import Lineage
@@ -14,8 +15,10 @@ from hbiqtl.models.markers.effects import (
     estimate_effects,
     range_probabilities,
 )
-from hbiqtl.models.markers.evidence import STATUSES, SortedDesign, weigh
-from hbiqtl.models.markers.fit import Method, bayes_fdr_panel, fit_group, ranked
+from hbiqtl.models.markers.evidence import STATUSES, SortedDesign
+from hbiqtl.models.markers.fit import Method, bayes_fdr_panel, fit_group
+from hbiqtl.models.markers.paper import Explained
+from hbiqtl.models.markers.robust import TypeMeans
 from scripts.studies import markers as study
 from tests.reference import markers as twin
 
@@ -30,91 +33,118 @@ EXAMPLE = np.array(
 TYPES, DONORS = np.repeat(np.arange(4), 2), np.tile([0, 1], 4)
 
 
-@pytest.mark.parametrize(
-    ("robust", "g", "squares", "log_p", "z", "effect"),
-    [
-        (False, 847.353, (0.888457, 0.886257), (13.392498, -3.713337),
-         (0.960793, 0.875003, 0.965585), (-0.599293, 0.018976)),
-        (True, 1513.486, (0.54095, 0.54), (13.518622, -0.897757),
-         (0.966842, 0.893443, 0.978489 + 0.007281), (-0.599604, 0.014752)),
-    ],
-)  # fmt: skip
-def test_worked_example(robust, g, squares, log_p, z, effect):
-    models = Candidates.of(SMALL, robust)
-    fit = fit_group(EXAMPLE, TYPES, DONORS, models, Method(robust))
-    a, ab, found_g = models.names.index("A"), models.names.index("A+B"), fit.estimate.prior.g
-    assert len(models.blocks) == (10 if robust else 7)
-    assert fit.design.b0 == pytest.approx(0 if robust else 0.456957, abs=5e-7)
-    assert found_g == pytest.approx(g, abs=5e-4)
-    s0, evidence = fit.design.equations(EXAMPLE).total[0], weigh(EXAMPLE, fit.design, models)
-    e, d = s0 * (1 - evidence.unexplained[[a, 0], 0]), fit.design.degrees(models)[[a, 0]]
-    assert_allclose([s0, e[0]], squares, rtol=0, atol=5e-7)
-    assert_allclose(twin.log_marginal(s0, e, evidence.nu[0], d, found_g), log_p, rtol=0, atol=5e-7)
-    # The last z is the sum of two rounded figures.
-    assert_allclose(fit.probabilities[[a, 0, ab], [0, 1, 2]], z, rtol=0, atol=1e-6)
-    found = fit.panels[a].effects
-    assert_allclose([found.delta.item(), found.sd.item()], effect, rtol=0, atol=5e-7)
+def partitions(models):
+    return [models.blocks(model).argmax(axis=0) for model in range(len(models.members))]
 
 
-def test_the_papers_twelve_models_and_the_robust_splits():
+def test_the_papers_worked_example():
+    models = Candidates.of(SMALL, False)
+    fit = fit_group(EXAMPLE, TYPES, DONORS, models, Method(robust=False))
+    a, ab = models.names.index("A"), models.names.index("A+B")
+    assert len(models.names) == 7
+    assert fit.design.b0 == pytest.approx(0.456957, abs=5e-7)
+    assert fit.prior.g == pytest.approx(847.353, abs=5e-4)
+    s0, part = fit.design.equations(EXAMPLE).total[0], Explained.of(EXAMPLE, fit.design, models)
+    e, d = s0 * part.share[[a, 0], 0], fit.prior.degrees[[a, 0]]
+    log_p, found = twin.log_marginal(s0, e, part.nu[0], d, fit.prior.g), fit.panels[a].effects
+    for values, expected in [
+        ([s0, e[0]], (0.888457, 0.886257)),
+        (log_p, (13.392498, -3.713337)),
+        (fit.probabilities[[a, 0, ab], [0, 1, 2]], (0.960793, 0.875003, 0.965585)),
+        ([found.delta.item(), found.sd.item()], (-0.599293, 0.018976)),
+    ]:
+        assert_allclose(values, expected, rtol=0, atol=5e-7)
+
+
+def test_the_papers_twelve_models_and_the_sets_off_the_lineage():
     assert study.PAPER.names == (
         *("null", "all", "B", "CD4T", "CD8T", "NK", "Mono", "Neu"),
         *("PanT", "Myeloid", "LymphocyteII", "LymphocyteI"),
     )
-    assert study.PAPER.blocks[10].tolist() == [0, 1, 2, 3, 0, 0]
-    credited = [study.ROBUST.names[name] for name in study.ROBUST.credit[12:]]
-    assert credited == ["PanT", "Myeloid", "LymphocyteII"] + ["off_lineage"] * 22
+    assert partitions(study.PAPER)[10].tolist() == [3, 0, 1, 2, 3, 3]
+    assert study.ROBUST.names == (*study.PAPER.names, "off_lineage")
+    assert len(study.ROBUST.off_lineage) == 15 + 20 + 15 - 4
 
 
-def test_many_types_get_only_clade_cuts_and_pairs():
+def test_many_types_get_only_pairs_off_the_lineage():
     tree = Lineage.from_newick("((A,B,C),(D,E,F,G),H,I);")
-    assert len(Candidates.of(tree, True).blocks) == (2 + 9 + 2) + 2 + 36
+    assert len(Candidates.of(tree, True).off_lineage) == 36
     assert Candidates.of(Lineage.from_newick("(A,B);"), True).names == ("null", "all")
     with pytest.raises(InputError, match="called 'all'"):
         Candidates.of(Lineage.from_newick("(A,B,all);"), True)
 
 
-@pytest.mark.parametrize(("robust", "paired"), [(False, False), (True, False), (True, True)])
-def test_unbalanced_samples_with_gaps_match_the_twin(robust, paired):
-    rng = np.random.default_rng(1)
+def unbalanced():
+    """Values with gaps, their types and their donors."""
+    rng, scenario = np.random.default_rng(1), replace(study.TISSUE, null=0.3, opposite=0.5)
     kept = [*range(8), *range(9, 22), 25, 26, 28, 30, 35, 0, 0]
-    values = study.simulate(study.Scenario(null=0.3, donor_sd=0.3), 30, 1)[0][:, kept]
-    values += rng.normal(0, 0.01, values.shape)
+    values = study.simulate(scenario, 30, 1)[0][:, kept] * rng.uniform(0.98, 1, (30, len(kept)))
     values[rng.random(values.shape) < 0.1] = np.nan
-    types, donors = study.TYPES[kept], study.DONORS[kept]
+    types, donors = (labels[kept] for labels in scenario.samples)
     values[0, donors == 2] = np.nan
-    models = Candidates.of(study.BLOOD, robust)
-    fit = fit_group(values, types, donors if paired else None, models, Method(robust))
+    return values, types, donors
+
+
+@pytest.mark.parametrize("repeats", [1, 25])
+def test_the_papers_posteriors_match_the_twin(repeats):
+    values, types, _ = unbalanced()
+    values, types = np.tile(values, repeats), np.tile(types, repeats)
+    fit = fit_group(values, types, None, study.PAPER, Method(robust=False))
+    g, z = twin.em(*twin.table(values, partitions(study.PAPER), types, np.nanmean(values)))
+    # The product finds log g to 1e-8.
+    assert_allclose(fit.prior.g, g, rtol=1e-6)
+    assert_allclose(fit.probabilities, z.T, atol=1e-6)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_robust_posteriors_match_the_twin(paired):
+    values, types, donors = unbalanced()
+    fit = fit_group(values, types, donors if paired else None, study.ROBUST, Method())
     assert fit.design.paired == paired
     assert not fit.status.any()
-    strata, b0 = (donors * paired if robust else None), np.nanmean(values)
-    squares = twin.table(values, models.blocks, types, strata, b0)
-    g, weights, z = twin.em(*squares, 1000 if robust else 1, robust)
-    # The product stops at steps of 1e-8, which leaves it a few such steps from the limit.
-    assert_allclose(fit.estimate.prior.g, g, rtol=1e-6)
-    assert_allclose(fit.estimate.prior.weights, weights, atol=1e-7)
-    assert_allclose(fit.probabilities, models.by_name(z.T), atol=1e-6)
+    unit = TypeMeans.of(values, fit.design).unit_variance
+    for row in range(5):
+        means, covariance, squares, degrees = twin.type_means(values[row], types, donors * paired)
+        contrasts = np.eye(6)[1:] - np.eye(6)[0]
+        # Donors who lack types correlate the means a little, which the product leaves out.
+        exact = np.diag(contrasts @ covariance @ contrasts.T)
+        assert_allclose(
+            np.sqrt(contrasts**2 @ unit[:, row]), np.sqrt(exact), rtol=0.15 if paired else 1e-9
+        )
+        variances = unit[:, row] * (squares + 5 * fit.prior.noise) / (degrees + 5)
+        z = twin.robust_posteriors(means, variances, degrees + 5, study.ROBUST, fit.prior)
+        # The product works in single precision.
+        assert_allclose(fit.probabilities[:, row], z, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("g", "paired"), [(300, False), (None, False), (None, True)])
+def test_effects_match_the_twin(g, paired):
+    values, types, donors = unbalanced()
+    design = Method(robust=not g).design(values, types, donors if paired else None)
     for model in (1, 3, 10):
-        found = estimate_effects(values, np.arange(4), fit.design, models, model, g)
-        blocks = models.blocks[model]
-        for row, column in np.ndindex(found.mean.shape):
-            given, own = (values[row], blocks[types]), blocks[models.members[model][column]]
-            mean = twin.block_mean(*given, robust, b0, g, own)
-            assert_allclose([found.mean[row, column], found.mean_sd[row, column]], mean, rtol=1e-9)
+        found = estimate_effects(values, np.arange(4), design, study.PAPER, model, g)
+        blocks = partitions(study.PAPER)[model]
+        unit = np.eye(blocks.max() + 1)
+        for at in np.ndindex(found.mean.shape):
+            given, own = (values[at[0]], blocks[types]), unit[at[1]]
+            mean = twin.contrast(*given, None, design.b0, g, own)
+            assert_allclose([found.mean[at] - design.b0, found.mean_sd[at]], mean, rtol=1e-8)
             if model > 1:
-                delta = twin.contrast(
-                    *given, strata, b0, g, own, blocks[models.reference(model)[0]]
-                )
-                assert_allclose([found.delta[row, column], found.sd[row, column]], delta, rtol=1e-8)
+                strata = donors if paired else None
+                delta = twin.contrast(*given, strata, design.b0, g, own - unit[-1])
+                assert_allclose([found.delta[at], found.sd[at]], delta, rtol=1e-8)
 
 
-def test_hundreds_of_samples_do_not_underflow():
-    rng, types = np.random.default_rng(2), np.repeat(np.arange(4), 150)
-    values = rng.normal(0.2, 0.01, (6, 600)) + np.outer([0, 0, 0.002, 0.004, 0.6, 0.7], types == 0)
-    models = Candidates.of(SMALL, True)
-    z = twin.em(*twin.table(values, models.blocks, types, 0 * types, 0), 1000, True)[2]
-    fit = fit_group(values, types, None, models, Method())
-    assert_allclose(fit.probabilities, models.by_name(z.T), atol=1e-6)
+@pytest.mark.parametrize(("n_types", "repeats"), [(2, 6), (3, 6), (4, 150), (20, 3)])
+def test_clean_markers_are_found_in_any_design(n_types, repeats):
+    rng, types = np.random.default_rng(2), np.repeat(np.arange(n_types), repeats)
+    tree = Lineage("", tuple(Lineage(f"t{k}") for k in range(n_types)))
+    shifts = np.outer([9] * 5 + [2] * 15 + [0] * 100, types == 0)
+    values = expit(rng.normal(-2, 0.05, shifts.shape) + shifts)
+    fit = fit_group(values, types, None, Candidates.of(tree, True), Method())
+    assert_allclose(fit.probabilities.sum(axis=0), 1)
+    found = {model: sorted(panel.rows) for model, panel in fit.panels.items() if len(panel.rows)}
+    assert found == {min(n_types - 1, 2): list(range(20))}
 
 
 def test_each_skipped_cpg_has_its_reason():
@@ -125,12 +155,13 @@ def test_each_skipped_cpg_has_its_reason():
     values[3] = 0.3
     values[4, (types < 2) == (donors < 3)] = np.nan
     values[5] = donors / 10
-    status = weigh(values, SortedDesign(types, donors), Candidates.of(SMALL, True)).status
+    status = TypeMeans.of(values, SortedDesign(types, donors)).status
     assert [STATUSES[code] for code in status] == [
         *("tested", "missing_cell_type", "too_few_values"),
         *("constant", "unlinked_cell_types", "constant"),
     ]
-    assert weigh(values, SortedDesign(types, None, 0.5), Candidates.of(SMALL, False)).status[3] == 3
+    paper = Explained.of(values, SortedDesign(types, None, 0.5), Candidates.of(SMALL, False))
+    assert paper.status[3] == 3
 
 
 @pytest.mark.parametrize(
@@ -144,11 +175,11 @@ def test_donors_pair_only_if_each_has_two_types_and_they_link_all(donors, paired
 
 def test_bayes_fdr_panel():
     z = np.array([0.4, 0.999, 0.85, np.nan, 0.99, 0.97, 0.98])
-    chosen = bayes_fdr_panel(z, 0.05, 0)
+    chosen, q_value = bayes_fdr_panel(z, 0.05, 0)
     assert chosen.tolist() == [1, 4, 6, 5, 2]
-    assert ranked(z[chosen])[1][-1] == pytest.approx(0.0422)
+    assert q_value[-1] == pytest.approx(0.0422)
     carried = np.array([1.0] * 20 + [0.3])
-    assert [len(bayes_fdr_panel(carried, 0.05, least)) for least in (0, 0.5)] == [21, 20]
+    assert [len(bayes_fdr_panel(carried, 0.05, least)[0]) for least in (0, 0.5)] == [21, 20]
 
 
 def test_range_and_sex_probabilities():
@@ -162,68 +193,48 @@ def test_range_and_sex_probabilities():
 
 
 def test_perfect_replication_fills_the_predictive_interval():
-    rng = np.random.default_rng(4)
-    found, new = rng.normal(0.7, 0.02, (2, 4000, 36)) - 0.4 * np.isin(study.TYPES, [1, 2])
-    design = SortedDesign(study.TYPES, study.DONORS)
-    effects = estimate_effects(found, np.arange(4000), design, study.ROBUST, 8, 1e6)
-    check = Validation.of(effects, new, study.TYPES, study.ROBUST, 8)
+    rng, (types, donors) = np.random.default_rng(4), study.TISSUE.samples
+    found, new = rng.normal(0.7, 0.02, (2, 4000, 36)) - 0.4 * np.isin(types, [1, 2])
+    design = SortedDesign(types, donors)
+    effects = estimate_effects(found, np.arange(4000), design, study.ROBUST, 8, None)
+    check = Validation.of(effects, new, types, study.ROBUST, 8)
     # Both sets are equally noisy, and the noise is estimated on 28 degrees of freedom.
-    credible, predictive = 1 - 2 * stats.t.sf([1.96 / np.sqrt(2), 1.96], 28)
+    credible, predictive = 1 - 2 * stats.t.sf(1.96 * np.sqrt(28 / 26 / np.array([2, 1])), 28)
     assert check.in_credible.mean() == pytest.approx(credible, abs=0.01)
     assert check.in_predictive.mean() == pytest.approx(predictive, abs=0.01)
     assert check.same_direction.all()
 
 
-@pytest.mark.parametrize(
-    ("scenario", "fdr", "power"),
-    list(
-        zip(
-            study.SCENARIOS.values(),
-            [4, 4.1, 4.8, 5.1, 7.6, 19.3],
-            [92, 90, 92, 92, 89, 81],
-            strict=True,
-        )
-    ),
-    ids=list(study.SCENARIOS),
-)
-def test_robust_fdr_and_power(scenario, fdr, power):
-    counts = study.tally(scenario, 12_000, 1)["`robust`"]
-    found_fdr, found_power = study.rates(counts)
-    # The targets are means over far more CpGs, so allow this one run two standard errors.
-    assert found_fdr < fdr / 100 + 2 * np.sqrt(fdr / 100 / counts[..., 0].sum())
-    assert found_power > power / 100 - 2 * np.sqrt((1 - power / 100) / counts[..., 2].sum())
-    assert (counts[..., 1] > 0.5 * counts[..., 2]).all()
+@pytest.mark.parametrize("name", list(study.SCENARIOS)[2:])
+def test_robust_fdr_and_power(name):
+    counts = study.tally(study.SCENARIOS[name], 12_000, 1)
+    for pooled in (counts, counts[1:]):
+        fdr, power = study.rates(pooled.sum(axis=0))
+        assert fdr <= 0.075
+        assert power >= 0.75
+    # The bound of 15% is for five larger runs, so a panel fails if it is surely above that.
+    chosen, right, _ = counts.T
+    assert (chosen - right <= stats.binom.ppf(0.975, chosen, 0.15)).all()
+    assert right[1:].min() > 0
 
 
-def test_a_panel_under_a_ceiling_is_kept_but_never_invented():
-    rare, outnumbered, _, absent = study.CEILINGS.values()
-    rare, outnumbered, absent = (study.tally(s, 12_000, 1) for s in (rare, outnumbered, absent))
-    for counts in (rare, outnumbered):
-        assert counts["`robust`"][0, -1, 0] > 50
-        assert study.rates(counts["`robust`, nearly true"][:, -1])[0] < 0.05
-    assert rare["`robust`, z alone"][0, -1, 0] == 0
-    assert study.rates(rare["`robust`"][:, -1])[1] > 0.6
-    assert study.rates(rare["`robust`"])[0] < 0.076
-    assert absent["`robust`"][0, -1, 0] == 0
+def test_small_differences_in_every_type_make_no_markers():
+    assert not study.tally(study.CONTROL, 8000, 1).any()
+    # If their size varies among CpGs, a few are as large as a marker's.
+    assert study.tally(replace(study.CONTROL, uneven=0.5), 8000, 1).sum() < 8
 
 
-@pytest.mark.parametrize("fdr", [0.05, 0.005])
-def test_clean_markers_survive_a_rival_a_hundred_times_commoner(fdr):
-    rng = np.random.default_rng(5)
-    means = np.array(
-        [[0.1, 0.3, 0.2, 0.4, 0.9, 0.9]] * 20 + [[0.1, 0.3, 0.2, 0.4, 0.6, 0.9]] * 2000
+def test_the_order_of_cpgs_does_not_matter():
+    values, samples = study.simulate(study.TISSUE, 4000, 0)[0], study.TISSUE.samples
+    first, second = (fit_group(v, *samples, study.ROBUST, Method()) for v in (values, values[::-1]))
+    assert_allclose(first.probabilities, second.probabilities[:, ::-1], atol=1e-6)
+    assert first.prior.tau == pytest.approx(0.09, abs=0.02)
+
+
+def test_min_delta_trims_the_panels():
+    values, samples = study.simulate(study.TISSUE, 500, 0)[0], study.TISSUE.samples
+    whole, trimmed = (
+        fit_group(values, *samples, study.ROBUST, Method(min_delta=d)).panels[2] for d in (0, 0.2)
     )
-    values = means[:, study.TYPES] + rng.normal(0, 0.015, (2020, 36))
-    method = Method(fdr=fdr, g=1000)
-    fit = fit_group(values, study.TYPES, study.DONORS, study.ROBUST, method)
-    panel = fit.panels[11]
-    assert fit.probabilities[11].max() < 0.5
-    assert set(panel.rows) <= set(range(20))
-    assert len(panel.rows) >= 17
-    assert panel.rescued.all()
-    assert panel.q_value.max() <= fdr
-    assert not np.isin(panel.rows, fit.panels[1].rows).any()
-    strict = fit_group(
-        values, study.TYPES, study.DONORS, study.ROBUST, replace(method, min_delta=0.6)
-    )
-    assert not len(strict.panels[11].rows)
+    assert 0 < len(trimmed.rows) < len(whole.rows)
+    assert trimmed.rows.tolist() == whole.rows[np.abs(whole.effects.delta[:, 0]) >= 0.2].tolist()

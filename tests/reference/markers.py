@@ -1,6 +1,9 @@
-"""The marker model as its equations read: one CpG and one model at a time."""
+"""The marker models as their equations read: one CpG and one model at a time."""
+
+import itertools
 
 import numpy as np
+from scipy import stats
 from scipy.special import gammaln, softmax
 
 
@@ -12,22 +15,16 @@ def residual_squares(y, x):
     return np.sum((y - x @ np.linalg.lstsq(x, y, rcond=1e-10)[0]) ** 2)
 
 
-def sums_of_squares(y, blocks, strata, b0):
-    """S0, E, nu and d. `blocks` and `strata` label the samples; no strata means no Z."""
+def sums_of_squares(y, blocks, b0):
+    """The paper's S0, E, nu and d. `blocks` labels the samples."""
     seen = ~np.isnan(y)
-    x = dummies(blocks[seen])
-    if strata is None:
-        y = y[seen] - b0
-        return y @ y, y @ y - residual_squares(y, x), len(y), x.shape[1]
-    z = dummies(strata[seen])
-    both, s0 = np.hstack([z, x]), residual_squares(y[seen], z)
-    e = s0 - residual_squares(y[seen], both)
-    return s0, e, seen.sum() - z.shape[1], np.linalg.matrix_rank(both) - z.shape[1]
+    x, y = dummies(blocks[seen]), y[seen] - b0
+    return y @ y, y @ y - residual_squares(y, x), len(y), x.shape[1]
 
 
-def table(values, partitions, types, strata, b0):
+def table(values, partitions, types, b0):
     """S0, E, nu and d, each (cpgs, models)."""
-    cells = [[sums_of_squares(y, p[types], strata, b0) for p in partitions] for y in values]
+    cells = [[sums_of_squares(y, p[types], b0) for p in partitions] for y in values]
     return np.moveaxis(np.array(cells), 2, 0)
 
 
@@ -36,37 +33,62 @@ def log_marginal(s0, e, nu, d, g):
     return gammaln(nu / 2) - nu / 2 * np.log(np.pi * q) - d / 2 * np.log(1 + g)
 
 
-def em(s0, e, nu, d, least_g, learn_weights):
-    """g, the weights and z, by plain EM run far past the product's tolerance."""
-    g, w = 1000.0, np.full(e.shape[1], 1 / e.shape[1])
+def em(s0, e, nu, d):
+    """g and z, by plain EM run far past the product's tolerance."""
+    g = 1000.0
     for _ in range(100_000):
-        z = softmax(np.log(w) + log_marginal(s0, e, nu, d, g), axis=1)
+        z = softmax(log_marginal(s0, e, nu, d, g), axis=1)
         q = s0 - g / (1 + g) * e
-        new_g = np.clip(np.sum(nu * z * e / q) / np.sum(z * d) - 1, least_g, 1e8)
-        new_w = (z.sum(axis=0) + 1) / sum(z.shape) if learn_weights else w
-        if abs(np.log(new_g / g)) < 1e-12 and np.abs(new_w - w).max() < 1e-12:
-            return g, w, z
-        g, w = new_g, new_w
+        g, before = np.clip(np.sum(nu * z * e / q) / np.sum(z * d) - 1, 1, 1e8), g
+        if abs(np.log(g / before)) < 1e-12:
+            return g, z
     raise AssertionError("EM did not converge")
 
 
-def contrast(y, blocks, strata, b0, g, member, reference):
-    """The posterior mean and sd of one block less another."""
-    s0, e, nu, _ = sums_of_squares(y, blocks, strata, b0)
-    s, seen = g / (1 + g), ~np.isnan(y)
-    x, y = dummies(blocks[seen]), y[seen]
-    if strata is not None:
-        z = dummies(strata[seen])
-        x = x - z @ np.linalg.pinv(z) @ x
-    a = 1.0 * (np.unique(blocks) == member) - (np.unique(blocks) == reference)
+def contrast(y, blocks, donors, b0, g, a):
+    """The posterior mean and sd of a'(the blocks' means less b0). Without g the prior is flat."""
+    seen = ~np.isnan(y)
+    x, y, nu = dummies(blocks[seen]), y[seen] - b0, seen.sum()
+    if donors is not None:
+        z = dummies(donors[seen])
+        x, y, nu = x - z @ np.linalg.pinv(z) @ x, y - z @ np.linalg.pinv(z) @ y, nu - z.shape[1]
+    s, nu = (g / (1 + g), nu) if g else (1, nu - np.linalg.matrix_rank(x))
+    q = y @ y - s * (y @ y - residual_squares(y, x))
     inverse = np.linalg.pinv(x.T @ x, rcond=1e-10)
-    return s * a @ inverse @ x.T @ y, np.sqrt(s * (s0 - s * e) / (nu - 2) * a @ inverse @ a)
+    return s * a @ inverse @ x.T @ y, np.sqrt(s * q / (nu - 2) * a @ inverse @ a)
 
 
-def block_mean(y, blocks, robust, b0, g, member):
-    s0, e, nu, _ = sums_of_squares(y, blocks, 0 * blocks if robust else None, b0)
-    s, seen = g / (1 + g), ~np.isnan(y)
-    v, own = (s0 - s * e) / (nu - 2), y[seen & (blocks == member)]
-    centre = np.nanmean(y) if robust else b0
-    variance = v * (s / len(own) + robust * (1 - s) / seen.sum())
-    return centre + s * (own.mean() - centre), np.sqrt(variance)
+def type_means(beta, types, donors):
+    """Least squares on logits: the types' means, their unit covariance, and residuals' size."""
+    seen = ~np.isnan(beta)
+    y = np.log((beta[seen] + 0.01) / (1.01 - beta[seen]))
+    x, k = np.hstack([dummies(types[seen]), dummies(donors[seen])[:, 1:]]), types.max() + 1
+    inverse = np.linalg.inv(x.T @ x)
+    return (inverse @ x.T @ y)[:k], inverse[:k, :k], residual_squares(y, x), len(y) - x.shape[1]
+
+
+def robust_posteriors(means, variances, degrees, models, prior):
+    """z of one CpG. A flat level leaves the density of the differences from the last type."""
+    k, sizes = len(means), [0.35, 0.7, 1.4, 2.8]
+    differences = np.eye(k)[:-1] - np.eye(k)[-1]
+
+    def density(centre, extra):
+        shape = differences @ np.diag(variances + extra) @ differences.T
+        return stats.multivariate_t.pdf(differences @ means, differences @ centre, shape, degrees)
+
+    z = np.zeros(len(models.names))
+    for way, (i, size) in itertools.product((0, 1), enumerate(sizes)):
+        weight, width = prior.components[:, way, i], size * np.sqrt(2) ** way
+        z[0] += weight[0] * density(np.zeros(k), (prior.tau * width) ** 2)
+        z[1] += weight[1] * density(np.zeros(k), prior.tau**2 + width**2)
+        for model in range(2, len(z)):
+            named = model < len(models.members)
+            for members in (sets := [models.members[model]] if named else models.off_lineage):
+                inside = np.isin(range(k), members)
+                level = np.average(means, weights=~inside / (variances + prior.tau**2))
+                signs = np.sign(means - level) * inside
+                if way == (len(set(signs[inside])) > 1):
+                    patterns = 2 ** len(members) - 2 if way else 2
+                    fit = density(size * signs, prior.tau**2 + inside * (prior.scatter * size) ** 2)
+                    z[model] += weight[model] * fit / patterns / len(sets)
+    return z / z.sum()

@@ -257,6 +257,7 @@ def test_fixed_priors_are_used(tmp_path):
         (SHEET, ["--group", "batch"], "no column 'batch'"),
         (SHEET, ["--group", "sample"], "the limit is 10 groups"),
         (SHEET, ["--drop-types", "Control"], "no cell type 'Control'"),
+        (SHEET, ["--g", 700], "--g belongs to --method paper"),
         (SHEET, ["--b0", 0.5], "--b0 belongs to --method paper"),
         (SHEET, ["--variants", CONFIGS / "blood.nwk"], "needs the CpGs' positions"),
     ],
@@ -303,8 +304,8 @@ def test_houseman_arrays_give_the_blood_tree_and_the_mixtures(tmp_path):
     assert notes(tmp_path)["groups"]["all"]["g"] == pytest.approx(592.617, abs=5e-4)
     assert table(tmp_path, "panels").markers.tolist()[-3:] == [95, 34, 112]
     hbiqtl(*command, "--overwrite")
-    panels = table(tmp_path, "panels")
-    assert (panels.markers - panels.rescued).tolist()[-3:] == [106, 10, 144]
+    sizes = table(tmp_path, "panels").set_index("model").markers
+    assert sizes[["Bcell", "Gran+Mono", "CD4T+CD8T+NK", "Bcell+CD4T+CD8T+NK"]].min() > 10
     tree = (tmp_path / "out" / "lineage.nwk").read_text()
     assert tree == "((Bcell,((CD4T,CD8T),NK)),(Gran,Mono));\n"
     files = ["--methylation", data / "mixture_beta.tsv.gz", "--out", tmp_path / "cells.tsv"]

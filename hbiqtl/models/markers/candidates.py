@@ -1,4 +1,4 @@
-"""The models that compete for each CpG: partitions of the cell types into blocks of one mean."""
+"""The models that compete for each CpG: sets of cell types that stand out from the rest."""
 
 import itertools
 from collections import Counter
@@ -11,79 +11,49 @@ from hbiqtl.models.lineage import Lineage
 
 NULL, ALL, OFF_LINEAGE = "null", "all", "off_lineage"
 MAX_TYPES = 20
-MAX_TYPES_FOR_EVERY_SPLIT = 8
+MAX_TYPES_FOR_EVERY_SET = 8
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """The named models come first: `null`, `all`, then one for each clade."""
-
     cell_types: tuple[str, ...]
     names: tuple[str, ...]
-    """What is reported: the named models, then `off_lineage` if any partition counts for it."""
+    """`null`, `all`, one for each clade, and then `off_lineage` if it has any sets."""
     members: tuple[tuple[int, ...], ...]
-    """Per named model, the types that have a block of their own. The rest are its reference."""
-    blocks: np.ndarray
-    """(partitions, types): each type's block, numbered in order of appearance."""
-    credit: np.ndarray
-    """Per partition, the index of the name that its posterior counts for."""
+    """Per model but `off_lineage`, the types that stand out. The rest are its reference."""
+    off_lineage: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, lineage: Lineage, with_splits: bool) -> "Candidates":
+    def of(cls, lineage: Lineage, with_off_lineage: bool) -> "Candidates":
         types = lineage.leaves
         if not 2 <= len(types) <= MAX_TYPES:
             raise InputError(f"markers need 2 to {MAX_TYPES} cell types, not {len(types)}.")
-        everyone = range(len(types))
-        clades = [(name, tuple(map(types.index, leaves))) for name, leaves in lineage.clades()]
-        credit: dict[tuple[int, ...], int] = {}
-        named: list[tuple[str, tuple[int, ...]]] = []
-        for name, members in [(NULL, ()), (ALL, tuple(everyone)), *clades]:
-            partition = _numbered([j if j in members else -1 for j in everyone])
-            if credit.setdefault(partition, len(named)) == len(named):
-                named.append((name, members))
-        if with_splits:
-            sides = [(members, index) for index, (_, members) in enumerate(named)][2:]
-            largest = len(types) // 2 if len(types) <= MAX_TYPES_FOR_EVERY_SPLIT else 2
-            for size in range(2, largest + 1):
-                sides += [(side, len(named)) for side in itertools.combinations(everyone, size)]
-            for side, index in sides:
-                credit.setdefault(_numbered([j in side for j in everyone]), index)
-        names = [name for name, _ in named]
-        _require_distinct([NULL, ALL, OFF_LINEAGE, *(name for name, _ in clades)])
-        return cls(
-            types,
-            (*names, OFF_LINEAGE) if len(named) in credit.values() else tuple(names),
-            tuple(members for _, members in named),
-            np.array(list(credit)),
-            np.array(list(credit.values())),
-        )
+        _require_distinct([NULL, ALL, OFF_LINEAGE, *(name for name, _ in lineage.clades())])
+        everyone = tuple(range(len(types)))
+        named = {(): NULL, everyone: ALL}
+        for name, leaves in lineage.clades():
+            # Against a reference of one type, every type has its own mean, which is `all`.
+            if len(leaves) < len(types) - 1:
+                named.setdefault(tuple(map(types.index, leaves)), name)
+        largest = len(types) - 2 if len(types) <= MAX_TYPES_FOR_EVERY_SET else 2
+        sets = (s for size in range(2, largest + 1) for s in itertools.combinations(everyone, size))
+        others = tuple(s for s in sets if with_off_lineage and s not in named)
+        names = (*named.values(), OFF_LINEAGE) if others else tuple(named.values())
+        return cls(types, names, tuple(named), others)
 
     @property
     def panels(self) -> range:
-        """The models that have markers: all the named ones but `null`."""
+        """The models that have markers: all but `null` and `off_lineage`."""
         return range(1, len(self.members))
 
     def reference(self, model: int) -> list[int]:
         return [j for j in range(len(self.cell_types)) if j not in self.members[model]]
 
-    def indicators(self, partition: int) -> np.ndarray:
-        """(blocks, types): 1 where the type is in the block."""
-        blocks = self.blocks[partition]
-        return (blocks == np.arange(blocks.max() + 1)[:, None]).astype(float)
-
-    def refinements(self, model: int) -> list[int]:
-        """The named models that keep this one's members and split its reference further."""
-        own = set(self.members[model])
-        return [index for index, members in enumerate(self.members) if own < set(members)]
-
-    def by_name(self, per_partition: np.ndarray) -> np.ndarray:
-        """Add up weights or posteriors, whose first axis is the partitions."""
-        return (self.credit == np.arange(len(self.names))[:, None]).astype(float) @ per_partition
-
-
-def _numbered(labels: list[int]) -> tuple[int, ...]:
-    numbers: dict[int, int] = {}
-    return tuple(numbers.setdefault(label, len(numbers)) for label in labels)
+    def blocks(self, model: int) -> np.ndarray:
+        """(blocks of one mean, types): 1 where the type is in it. Any reference comes last."""
+        identity, reference = np.eye(len(self.cell_types)), self.reference(model)
+        own = identity[list(self.members[model])]
+        return np.vstack([own, identity[reference].sum(axis=0)]) if reference else own
 
 
 def _require_distinct(names: list[str]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from hbiqtl.models.markers.candidates import Candidates
-from hbiqtl.models.markers.evidence import Equations, SortedDesign, chunks, quadratic_form
+from hbiqtl.models.markers.evidence import MIN_VARIATION, SortedDesign, chunks, invert
 
 Z_95 = 1.959964
 RANGE_EDGES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
@@ -41,16 +41,12 @@ def estimate_effects(
     design: SortedDesign,
     models: Candidates,
     model: int,
-    g: float,
+    g: float | None,
 ) -> MarkerEffects:
-    """values: (cpgs, samples), of which `rows` are tested CpGs."""
-    members, reference = models.members[model], models.reference(model)
-    identity = np.eye(len(models.cell_types))
-    blocks = identity[list(members)]
-    if reference:
-        blocks = np.vstack([blocks, identity[reference].sum(axis=0)])
+    """values: (cpgs, samples), of which `rows` are tested CpGs. Without g the prior is flat."""
+    blocks, n_members = models.blocks(model), len(models.members[model])
     parts = [
-        _effects(values[rows[part]], design, blocks, len(members), g / (1 + g))
+        _effects(values[rows[part]], design, blocks, n_members, g / (1 + g) if g else 1)
         for part in chunks(len(rows), values.shape[1])
     ]
     return MarkerEffects(*np.concatenate(parts, axis=1))
@@ -59,35 +55,36 @@ def estimate_effects(
 def _effects(
     values: np.ndarray, design: SortedDesign, blocks: np.ndarray, n_members: int, s: float
 ) -> np.ndarray:
-    """Effects' fields, stacked. `blocks` has the members first, then any reference."""
-    free = blocks if design.strata is None else blocks[:-1]
-
-    def noise_variance(equations: Equations) -> np.ndarray:
-        explained = quadratic_form(*equations.project(free))[0].clip(0, equations.total)
-        return (equations.total - s * explained) / (equations.nu - 2)
-
+    """MarkerEffects' fields, stacked. `blocks` has the members first, then any reference."""
     # Donors differ in level, and that variation counts for the means but not for contrasts.
-    plain = design.without_donors().equations(values)
-    v, counts, sums = noise_variance(plain), blocks @ plain.counts, blocks @ plain.sums
-    centre, centre_variance = design.b0, 0.0
-    if design.strata is not None:
-        centre, centre_variance = sums.sum(axis=0) / counts.sum(axis=0), 1 / counts.sum(axis=0)
-    mean = centre + s * (sums / counts - centre)
-    mean_sd = np.sqrt(v * (s / counts + (1 - s) * centre_variance))
+    plain = SortedDesign(design.types, None, design.b0)
+    mean, variance, v = _posterior(values, plain, blocks, s)
+    mean += design.b0
     if n_members == len(blocks):
-        reference_mean = delta = sd = np.full(len(values), np.nan)
+        reference_mean = delta = delta_variance = np.full(len(values), np.nan)
     elif design.paired:
-        paired = design.equations(values)
-        c, u = paired.project(free)
-        inverse = np.linalg.inv(c.transpose(2, 0, 1))
-        v, reference_mean = noise_variance(paired), mean[-1]
-        delta = s * np.einsum("kij,jk->ik", inverse, u)
-        sd = np.sqrt(s * v * np.einsum("kii->ik", inverse))
+        reference_mean = mean[-1]
+        delta, delta_variance, v = _posterior(values, design, blocks[:-1], s)
     else:
-        reference_mean, delta = mean[-1], mean[:-1] - mean[-1]
-        sd = np.sqrt(s * v * (1 / counts[:-1] + 1 / counts[-1]))
-    columns = (mean[:n_members], mean_sd[:n_members], reference_mean, delta, sd, v)
+        reference_mean = mean[-1]
+        delta, delta_variance = mean[:-1] - mean[-1], variance[:-1] + variance[-1]
+    mean_sd, sd = np.sqrt(variance[:n_members]), np.sqrt(delta_variance)
+    columns = (mean[:n_members], mean_sd, reference_mean, delta, sd, v)
     return np.stack(np.broadcast_arrays(*columns)).transpose(0, 2, 1)
+
+
+def _posterior(
+    values: np.ndarray, design: SortedDesign, blocks: np.ndarray, s: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The blocks' coefficients shrunk by s, their variances, and the noise variance."""
+    equations = design.equations(values)
+    c, u = equations.project(blocks)
+    inverse = invert(c)[0]
+    coefficients = s * np.einsum("ijn,jn->in", inverse, u)
+    squares = np.maximum(equations.total - (coefficients * u).sum(axis=0), MIN_VARIATION)
+    # Under a flat prior each coefficient costs a degree of freedom.
+    v = squares / np.maximum(equations.nu - 2 - (s == 1) * len(blocks), 1)
+    return coefficients, s * v * np.einsum("iin->in", inverse), v
 
 
 def probability_beyond(size: float, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:

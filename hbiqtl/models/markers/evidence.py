@@ -1,7 +1,7 @@
-"""Least squares for every CpG and partition. CpGs are the last axis of every result.
+"""Least squares for every CpG. CpGs are the last axis of every result.
 
 With nuisance columns Z (none, an intercept or donors) and T the cell-type indicators after
-regressing out Z, a partition whose blocks are A explains E = u' C^-1 u, where u = A T'y and
+regressing out Z, a model whose blocks are A explains E = u' C^-1 u, where u = A T'y and
 C = A T'T A'. Each CpG has its own T'T, so missing values cost nothing extra.
 """
 
@@ -10,8 +10,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-
-from hbiqtl.models.markers.candidates import Candidates
 
 STATUSES = ("tested", "missing_cell_type", "too_few_values", "constant", "unlinked_cell_types")
 MIN_VARIATION = 1e-12
@@ -50,13 +48,6 @@ class SortedDesign:
     @property
     def paired(self) -> bool:
         return self.strata is not None and bool(self.strata.any())
-
-    def without_donors(self) -> "SortedDesign":
-        return SortedDesign(self.types, np.zeros_like(self.types)) if self.paired else self
-
-    def degrees(self, candidates: Candidates) -> np.ndarray:
-        """d of each partition: its blocks, less the one that Z spans."""
-        return candidates.blocks.max(axis=1) + (self.strata is None)
 
     @cached_property
     def _by_type(self) -> sparse.csr_array:
@@ -112,57 +103,30 @@ class Equations:
         return blocks @ np.tensordot(blocks, self.information, 1), blocks @ self.score
 
 
-@dataclass(frozen=True)
-class ModelEvidence:
-    """All that the posteriors need, for a run of CpGs."""
-
-    status: np.ndarray
-    """Per CpG, an index into STATUSES. The other arrays cover the tested CpGs only."""
-    unexplained: np.ndarray
-    """(partitions, tested): 1 - E / S0."""
-    nu: np.ndarray
-
-
-def weigh(values: np.ndarray, design: SortedDesign, candidates: Candidates) -> ModelEvidence:
-    """values: (cpgs, samples), NaN where missing."""
-    equations = design.equations(values)
-    degrees = design.degrees(candidates)
-    explained = np.zeros((len(degrees), len(values)))
-    linked = np.ones(len(values), bool)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        splits = np.flatnonzero((degrees == 1) & (np.arange(len(degrees)) != 1))
-        sides = (candidates.blocks[splits] == 0).astype(float)
-        squares = sides[:, :, None] * sides[:, None, :]
-        sizes = np.tensordot(squares, equations.information, 2)
-        explained[splits] = (sides @ equations.score) ** 2 / sizes
-        for partition in np.setdiff1d(np.flatnonzero(degrees), splits):
-            blocks = candidates.indicators(partition)[: degrees[partition]]
-            explained[partition], solvable = quadratic_form(*equations.project(blocks))
-            linked &= solvable
+def statuses(
+    values: np.ndarray, equations: Equations, degrees: int, linked: np.ndarray | bool = True
+) -> np.ndarray:
+    """Each CpG's index into STATUSES. degrees: those that the largest model takes."""
     level = np.fmax.reduce(values, axis=1) == np.fmin.reduce(values, axis=1)
     reasons = [
         (equations.counts == 0).any(axis=0),
-        (equations.nu <= 2) | (equations.nu <= degrees.max()),
+        equations.nu <= max(degrees, 2),
         level | (equations.total <= MIN_VARIATION),
-        ~linked,
+        np.logical_not(linked),
     ]
-    status = np.select(reasons, range(1, len(STATUSES))).astype(np.int8)
-    tested = status == 0
-    share = explained.compress(tested, axis=1) / equations.total[tested]
-    return ModelEvidence(status, 1 - share.clip(0, 1), equations.nu[tested].astype(np.int64))
+    return np.select(reasons, range(1, len(STATUSES))).astype(np.int8)
 
 
-def quadratic_form(c: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """u' C^-1 u by elimination, and whether C has full rank. Overwrites both arguments."""
-    form, solvable = np.zeros(u.shape[1]), np.ones(u.shape[1], bool)
-    for i in range(len(u)):
-        solvable &= c[i, i] > MIN_PIVOT
-        factors = c[i, i + 1 :] / c[i, i]
-        form += u[i] ** 2 / c[i, i]
-        u[i + 1 :] -= factors * u[i]
-        for j in range(i + 1, len(u)):
-            c[j, j:] -= factors[j - i - 1] * c[i, j:]
-    return form, solvable
+def invert(c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each inverse of (d, d, cpgs), by elimination in place, and whether it has full rank."""
+    full_rank = np.ones(c.shape[2], bool)
+    for i in range(len(c)):
+        full_rank &= c[i, i] > MIN_PIVOT
+        pivot, column = np.where(full_rank, c[i, i], 1), c[:, i].copy()
+        c[:, i], c[i, i], column[i] = 0, 1, 0
+        c[i] *= full_rank / pivot
+        c -= column[:, None] * c[i]
+    return c, full_rank
 
 
 def _indicators(labels: np.ndarray, count: int | None = None) -> sparse.csr_array:

@@ -18,6 +18,7 @@ from hbiqtl.models.markers.candidates import Candidates
 from hbiqtl.models.markers.effects import type_means
 from hbiqtl.models.markers.evidence import STATUSES
 from hbiqtl.models.markers.fit import GroupFit, Method, NothingTestedError, fit_group
+from hbiqtl.models.markers.paper import GPrior
 from hbiqtl.parallel.tasks import worker_count
 from hbiqtl.result import Result, text_table
 from hbiqtl.settings.common import Resources
@@ -60,7 +61,7 @@ def run(settings: SelectModels) -> Result:
         draft.notes |= notes | _notes(study, results, settings)
         draft.private = any(notes["unused_samples"].values())
         _write(draft, study, results, independent, settings, pool, threads)
-    return Result(_summary(results, draft.notes, settings.out), settings.out, draft.notes)
+    return Result(_summary(results, draft.notes, settings), settings.out, draft.notes)
 
 
 def _open(settings: SelectModels) -> tuple[SortedFiles, dict[str, Any]]:
@@ -137,10 +138,6 @@ def _fit(
             f"{settings.samples}: no CpG can be tested in group {name} ({_counts(error.args[0])}). "
             "Each needs a value for every cell type, and repeats of some type."
         ) from None
-    estimate = fit.estimate
-    log.info("Group %s: g = %.6g after %d EM steps", name, estimate.prior.g, estimate.iterations)
-    if not estimate.converged:
-        log.warning("EM had not converged for group %s; its last estimates are used.", name)
     if robust and group.donors is not None and not fit.design.paired:
         log.info("Group %s is fitted unpaired: its donors do not each link cell types", name)
     return fit
@@ -150,19 +147,21 @@ def _counts(status: np.ndarray) -> dict[str, int]:
     return {STATUSES[code]: int(n) for code, n in enumerate(np.bincount(status)) if n}
 
 
+def _parameters(fit: GroupFit) -> dict[str, float | None]:
+    if isinstance(fit.prior, GPrior):
+        return {"g": fit.prior.g, "b0": fit.design.b0}
+    return {"g": None, "b0": None, "tau": fit.prior.tau, "scatter": fit.prior.scatter}
+
+
 def _notes(study: Study, results: MarkerFits, settings: SelectModels) -> dict[str, Any]:
     models, groups = results.models, {}
     for group in study.groups:
         fit = results.fits[group.name]
-        weights = models.by_name(fit.estimate.prior.weights).tolist()
         groups[group.name] = {
             "samples": dict(Counter(sample.cell_type for sample in group.samples)),
             "paired": fit.design.paired,
-            "g": fit.estimate.prior.g,
-            "b0": fit.design.b0 if settings.method == "paper" else None,
-            "weights": dict(zip(models.names, weights, strict=True)),
-            "iterations": fit.estimate.iterations,
-            "converged": fit.estimate.converged,
+            **_parameters(fit),
+            "weights": dict(zip(models.names, fit.prior.weights.tolist(), strict=True)),
             "cpgs": _counts(fit.status),
         }
     others = np.logical_or.reduce([fit.status == 0 for fit in results.fits.values()])
@@ -216,12 +215,12 @@ def _write(
     for name, (schema, lines) in small.items():
         write_parquet(draft.path(f"{name}.parquet"), pa.Table.from_pylist(list(lines), schema))
     path = draft.path("reference.tsv")
-    draft.notes["reference"] = write_reference(path, study, results, means, settings)
+    draft.notes["reference"] = write_reference(path, study, results, settings)
     for job in writing:
         job.result()
 
 
-def _summary(results: MarkerFits, notes: dict[str, Any], out: Path) -> str:
+def _summary(results: MarkerFits, notes: dict[str, Any], settings: SelectModels) -> str:
     models, fits = results.models, results.fits
     header = ["panel", *fits, *(["common", "sex effects"] if len(fits) > 1 else [])]
     rows: list[list[object]] = []
@@ -229,14 +228,15 @@ def _summary(results: MarkerFits, notes: dict[str, Any], out: Path) -> str:
         sizes = [len(fit.panels[model].rows) for fit in fits.values()]
         shared = [len(results.common[model]), results.sex_effect[model].sum()]
         rows.append([models.names[model], *sizes, *shared][: len(header)])
+    shown_keys = ("g", "b0") if settings.method == "paper" else ("tau",)
     lines = [
         f"{name}: {group['cpgs']['tested']:,} of {notes['cpgs']:,} CpGs tested, "
-        f"g = {group['g']:.6g}" + ("" if group["b0"] is None else f", b0 = {group['b0']:.6g}")
+        + ", ".join(f"{key} = {group[key]:.6g}" for key in shown_keys)
         for name, group in notes["groups"].items()
     ]
     lines.append(text_table(header, rows))
     if all(share is not None for share in notes["share_with_variant"].values()):
         on_cpg = "A common variant lies on {markers:.1%} of markers and {others:.1%} of other CpGs"
         lines.append(on_cpg.format(**notes["share_with_variant"]))
-    ending = f"Wrote {out}, with {notes['reference']['cpgs']:,} CpGs in reference.tsv"
+    ending = f"Wrote {settings.out}, with {notes['reference']['cpgs']:,} CpGs in reference.tsv"
     return "\n".join([*lines, ending])

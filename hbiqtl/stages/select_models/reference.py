@@ -20,16 +20,18 @@ CPGS_PER_TYPE = 50
 
 
 def write_reference(
-    path: Path,
-    study: Study,
-    results: MarkerFits,
-    means: dict[str, np.ndarray],
-    settings: SelectModels,
+    path: Path, study: Study, results: MarkerFits, settings: SelectModels
 ) -> dict[str, Any]:
-    """means: each group's (markers, types). Returns what the record says of the panel."""
+    """Returns what the record says of the panel."""
     cell_types, sites = results.models.cell_types, results.sites
     rows = np.unique(np.concatenate(list(results.common.values())))
-    by_group = np.array(list(means.values()))[:, np.searchsorted(results.marker_rows, rows)]
+    if settings.method == "robust":
+        # A CpG that surely parts the types serves as well if its panel is in doubt.
+        null = np.max([fit.probabilities[0] for fit in results.fits.values()], axis=0)
+        rows = np.union1d(rows, np.flatnonzero(null <= settings.fdr))
+    by_group = np.array(
+        [type_means(g.values[rows], g.types(cell_types), len(cell_types)) for g in study.groups]
+    )
     flagged = np.concatenate([results.common[m][f] for m, f in results.sex_effect.items()])
     # A sex effect in a reference type would bias proportions too, though it flags no marker.
     apart = np.ptp(by_group, axis=0).max(axis=1) >= SEX_DIFFERENCE
@@ -38,7 +40,8 @@ def write_reference(
         "sex_chromosome": sites.sex_linked[rows],
         "variant_at_cpg": (sites.has_variant[rows] == 1) & settings.drop_variant_cpgs,
     }
-    rows = rows[~np.logical_or.reduce(list(reasons.values()))]
+    wide = np.ptp(by_group, axis=2).min(axis=0) >= settings.min_delta
+    rows = rows[wide & ~np.logical_or.reduce(list(reasons.values()))]
     types = np.concatenate([group.types(cell_types) for group in study.groups])
     values = np.hstack([group.values[rows] for group in study.groups])
     profiles = type_means(values, types, len(cell_types))

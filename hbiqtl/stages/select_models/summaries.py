@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.inputs.manifest import Manifest
-from hbiqtl.models.markers.ceiling import ceiling
 from hbiqtl.models.markers.effects import Validation
 from hbiqtl.stages.select_models.results import MarkerFits
 from hbiqtl.stages.select_models.tables import Piece
@@ -40,11 +39,7 @@ def panels(results: MarkerFits) -> Iterator[Row]:
         if group == COMMON:
             delta = np.array([results.common_effects(g, model).delta for g in results.fits])
         else:
-            panel, prior = results.fits[group].panels[model], results.fits[group].estimate.prior
-            delta = panel.effects.delta
-            row["rescued"] = int(panel.rescued.sum())
-            row["ceiling"] = ceiling(prior, results.models, model)
-            row["lookalike_share"] = share(np.array([panel.lookalike_share]))
+            delta = results.fits[group].panels[model].effects.delta
         row["share_hypomethylated"] = share(delta[~np.isnan(delta)] < 0)
         yield row | (_sex_effects(results, model) if group == COMMON else {})
 

@@ -58,8 +58,6 @@ def markers(results: MarkerFits) -> Iterator[Piece]:
             "probability": results.fits[group].probabilities[model, panel.rows],
             "q_value": panel.q_value,
             "common": common,
-            "panel_probability": panel.probability,
-            "rescued": panel.rescued,
             "sex_effect": pa.array(flagged, mask=~common) if len(results.fits) > 1 else None,
             **results.sites.columns(panel.rows),
             **{name: cells.take(panel.rows) for name, cells in annotations.items()},
