@@ -40,7 +40,7 @@ OF_THE_SCAN = ("priors", "genes", "shrinkage", "keep", "tolerance", "chunk_pairs
 DROPPED_SAMPLES = "dropped_samples.tsv"
 BASE_BYTES = 450 * 2**20
 """Python and its libraries, with one thread's parse buffers or the tiles of a matrix product."""
-THREAD_BYTES, CPG_BYTES = 200 * 2**20, 400
+THREAD_BYTES, CPG_BYTES = 200 * 2**20, 250
 
 
 def building_bytes(inspection: Inspection) -> int:

@@ -1,8 +1,10 @@
 """`hbiqtl check`: what a scan would analyse and cost, from the heads of the files."""
 
 import dataclasses
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from hbiqtl.dataset.panel import panel_for
 from hbiqtl.dataset.selection import Selection, select_cpgs
 from hbiqtl.dataset.spread import VARIANTS, Spread, spread_filters
 from hbiqtl.errors import examples
-from hbiqtl.inputs.genotypes import Genotypes, open_genotypes
+from hbiqtl.inputs.genotypes import Genotypes, build_index, open_genotypes
 from hbiqtl.inputs.matrix import Block
 from hbiqtl.inputs.tables import form_of
 from hbiqtl.inputs.value_range import SCALE_NAMES
@@ -52,8 +54,11 @@ def run(settings: Check) -> Result:
     inspection = inspect_inputs(settings)
     open_priors(settings, inspection.cohort.cell_types)
     head = _read_head(inspection, worker_count(settings))
-    windows, passing = _windows(inspection, head)
-    estimates = _estimate(inspection, head)
+    with tempfile.TemporaryDirectory() as scratch:
+        genotypes, spread = _read_genotypes(inspection, Path(scratch))
+        passing = _pass_rate(genotypes) if genotypes else None
+        estimates = _estimate(inspection, head, genotypes, spread)
+    windows = _windows(inspection, head)
     sections = [
         _samples(inspection),
         _genotypes(inspection, passing),
@@ -105,15 +110,24 @@ def _read_head(inspection: Inspection, threads: int) -> _Head:
     return _Head(found, selection, whole, rows, np.concatenate(kept))
 
 
-def _estimate(inspection: Inspection, head: _Head) -> Estimates:
-    """As `fit` would, but from the head, and with fewer variants if the cohort is large."""
-    files, settings, cohort = inspection.genotype_files, inspection.settings, inspection.cohort
-    n, ids = len(cohort.samples), head.survey.index["cpg_id"]
-    spread, genotypes, pairs = None, None, np.empty((0, 2), int)
-    if not files.needs_index:
-        genotypes = open_genotypes(files, None, cohort.samples, settings)
-        common = open_genotypes(files, None, cohort.samples, spread_filters(settings))
-        spread = Spread.read(common, n, min(max(GENOTYPES_READ // n, VARIANTS_READ), VARIANTS))
+def _read_genotypes(inspection: Inspection, index: Path) -> tuple[Genotypes | None, Spread | None]:
+    """A large cohort's spread has fewer variants than in `fit`."""
+    files, settings = inspection.genotype_files, inspection.settings
+    if not files.is_quick_to_index:
+        return None, None
+    build_index(files, index)
+    samples = inspection.cohort.samples
+    count = min(max(GENOTYPES_READ // len(samples), VARIANTS_READ), VARIANTS)
+    common = open_genotypes(files, index, samples, spread_filters(settings))
+    return open_genotypes(files, index, samples, settings), Spread.read(common, len(samples), count)
+
+
+def _estimate(
+    inspection: Inspection, head: _Head, genotypes: Genotypes | None, spread: Spread | None
+) -> Estimates:
+    """As `fit` would, but from the head."""
+    settings, cohort = inspection.settings, inspection.cohort
+    n, ids, pairs = len(cohort.samples), head.survey.index["cpg_id"], np.empty((0, 2), int)
     if cohort.kinship is not None:
         pairs = np.column_stack(cohort.kinship[:2])
     elif spread is not None:
@@ -137,8 +151,8 @@ def _estimate(inspection: Inspection, head: _Head) -> Estimates:
     return estimate(inspection, data)
 
 
-def _windows(inspection: Inspection, head: _Head) -> tuple[list[Window], float | None]:
-    """The records near the CpGs read, and the share of variants that pass, if it is known."""
+def _windows(inspection: Inspection, head: _Head) -> list[Window]:
+    """The records near the CpGs read."""
     files, settings = inspection.genotype_files, inspection.settings
     contigs, reach = list(Cpgs.by_contig(head.selection.planned)), settings.reach()
     # Take the records to be spread evenly over the stretches that all the CpGs span.
@@ -147,10 +161,8 @@ def _windows(inspection: Inspection, head: _Head) -> tuple[list[Window], float |
     span = sum(max(own, 2 * reach + 1) for own in spans)
     if (np.diff(head.survey.index["row"]) == 1).sum() > len(placed) / 2:
         span *= _growth(head)  # The head of a sorted file spans only its share of the genome.
-    density, passing = files.estimated_records / max(span, 1), None
-    if not files.needs_index:
-        passing = _pass_rate(open_genotypes(files, None, inspection.cohort.samples, settings))
-    return [((c.pos - reach) * density, (c.pos + reach + 1) * density) for c in contigs], passing
+    density = files.estimated_records / max(span, 1)
+    return [((c.pos - reach) * density, (c.pos + reach + 1) * density) for c in contigs]
 
 
 def _pass_rate(genotypes: Genotypes) -> float | None:
@@ -176,7 +188,7 @@ def _samples(inspection: Inspection) -> str:
 
 def _genotypes(inspection: Inspection, passing: float | None) -> str:
     files = inspection.genotype_files
-    if files.needs_index:
+    if not files.is_quick_to_index:
         filters = "`fit` will index them in its cache"
     elif passing is None:
         filters = "a sample of the autosomes has none that pass the filters"
@@ -232,7 +244,7 @@ def _design(inspection: Inspection, head: _Head, estimates: Estimates) -> str:
         f"  Covariates: {', '.join(terms.names) or 'none'}",
         f"  Dropped as redundant: {', '.join(terms.dropped) or 'none'}",
     ]
-    if inspection.genotype_files.needs_index:
+    if not inspection.genotype_files.is_quick_to_index:
         lines.append("  Ancestry: `fit` looks at it once it has indexed the genotypes")
         record = record | {"genotype_pcs": record["genotype_pcs"] | {"asked": "0"}}
     lines += [f"  {line}" for line in describe(record) + estimates.notes]

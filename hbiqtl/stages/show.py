@@ -75,6 +75,8 @@ def _remarks(row: Row, members: list[Row], traits: list[Row]) -> Iterator[str]:
             yield f"{member['variant_id']} is in its set, with PIP {member['pip']:.2g}"
     if row["under_probe"]:
         yield "under the probe: the variant may alter the assay, not methylation"
+    if row["in_reference"]:
+        yield "in the reference panel: the proportions were estimated from this CpG too"
     if row["outside_saturated"]:
         yield "saturated: the other types are too near 0 or 100% to show an effect"
     if named := [f"{one['trait']} (PPFC {one['ppfc']:.2f})" for one in own(traits)]:

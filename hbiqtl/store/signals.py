@@ -66,6 +66,7 @@ def signals(cell_types: Sequence[str]) -> pa.Schema:
             *columns(SINGLE, "pattern_prob points_bulk"),
             *estimates(cell_types, "points points_sd beta sd lfsr level"),
             ("under_probe", FLAG),
+            ("in_reference", FLAG),
             *columns(SINGLE, "beta_bulk se_bulk purity log_bf"),
             *columns(INTEGER, "n n_variants"),
         ]

@@ -25,7 +25,7 @@ def profiles(panel):
 
 
 class Study:
-    """Four chromosomes of 30 Mb. Every fourth CpG has a meQTL, and 200 more share one variant."""
+    """Four chromosomes of 30 Mb. One CpG in 20 has a meQTL, and 200 more share one variant."""
 
     def __init__(self, folder, structured):
         self.folder, rng = folder, np.random.default_rng(structured)
@@ -42,7 +42,7 @@ class Study:
         self.batches = rng.normal(size=(N, BATCHES)) * structured
         near = np.r_[rng.integers(VARIANTS, size=CPGS + 600), [300] * 200]
         ids = [f"x{i}" for i in range(CPGS)] + list(blood.index) + [f"y{i}" for i in range(200)]
-        size = np.r_[0.9 * (np.arange(CPGS) % 4 == 0), [0] * 600, [4] * 200]
+        size = np.r_[0.9 * (np.arange(CPGS + 600) % 20 == 0), [4] * 200]
         noise = rng.normal(size=(len(ids), N)) + size[:, None] * (g[near] - 1)
         noise += rng.normal(0, 0.4, (len(ids), BATCHES)) @ self.batches.T
         noise += rng.normal(0, 1.5, (len(ids), 1)) * self.group
@@ -104,6 +104,9 @@ def test_two_files_do_as_well_as_the_true_covariates(study, short):
     assert table(told, "cpgs.parquet").in_reference.isna().all()
     flagged = table(short, "cpgs.parquet").query("in_reference").cpg_id
     assert set(flagged) == set(profiles(PANELS[0]).index)
+    hbiqtl("finemap", short, "--jobs=1")
+    signals = table(short, "signals.parquet")
+    assert signals.in_reference.any() and signals.in_reference.equals(signals.cpg_id.isin(flagged))
     assert_allclose(estimated(short, "proportions"), study.shares, atol=0.05)
     assert estimated(short, "covariates").filter(like="pc").shape[1] == 1
 
@@ -162,7 +165,9 @@ def test_the_report_tells_what_was_estimated_and_names_nobody(short):
 
 def test_the_first_pc_is_plinks(study, short):
     command = [program("plink2"), "--vcf", "g.vcf.gz", "--maf", "0.05", "--pca", "1", "--silent"]
-    subprocess.run([*command, "--threads", "1"], cwd=study.folder, check=True)
+    subprocess.run([*command, "--make-bed", "--threads", "1"], cwd=study.folder, check=True)
+    bed = ["--genotypes", study.folder / "plink2.bed", *study.options()[1:]]
+    assert "Genotype PCs: 1," in hbiqtl("check", *bed)
     theirs = pd.read_csv(study.folder / "plink2.eigenvec", sep="\t", index_col=0)
     assert abs(estimated(short, "covariates").genotype_pc1.corr(theirs.PC1)) > 0.999
 

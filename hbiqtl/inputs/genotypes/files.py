@@ -16,6 +16,8 @@ from hbiqtl.inputs.genotypes.vcf import Vcf
 
 log = logging.getLogger(__name__)
 
+MAX_QUICK_RECORDS = 20_000_000
+
 
 @dataclass(frozen=True)
 class GenotypeFiles:
@@ -34,6 +36,13 @@ class GenotypeFiles:
     @property
     def needs_index(self) -> bool:
         return any(source.needs_index for source in self.sources)
+
+    @property
+    def is_quick_to_index(self) -> bool:
+        """A PLINK set's index takes a pass over its list of variants, and holds no genotype."""
+        lacking = [source for source in self.sources if source.needs_index]
+        records = sum(source.estimated_records for source in lacking)
+        return all(isinstance(one, PlinkSet) for one in lacking) and records <= MAX_QUICK_RECORDS
 
     @property
     def contigs(self) -> dict[str, str]:

@@ -57,7 +57,8 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
     stats = read_parquet(run.folder.part("cpg_stats", chunk))
     cpgs = pa.table(columns_of(stats) | columns_of(called)).take(rows)
     probes = annotations_of(run.folder, cpgs["cpg_id"], [chunk])
-    cpgs = pa.table(columns_of(probes) | columns_of(cpgs))
+    in_reference = {"in_reference": run.folder.in_reference(cpgs["cpg_id"])}
+    cpgs = pa.table(columns_of(probes) | columns_of(cpgs) | in_reference)
     priors = Priors.of(prior, run.dataset.design)
     donors = priors_of(run) if job.model.platform else None
     for locus in load(run.dataset, next(run.cpgs(start + rows))):
