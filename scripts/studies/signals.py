@@ -29,22 +29,22 @@ SCENARIOS = {
     "opposite": Realistic(hidden="opposite", seed=4, **SMALL),
     "rare": Realistic(hidden="rare", seed=5, **SMALL),
 }
-BESIDE_SUSIE = {"plain": 150, "opposite": 75, "rare": 75}
+BESIDE_SUSIE = {"plain": 150, "opposite": 200, "rare": 75}
 """So many of the CpGs with a causal variant, significant or not, as susieR is slow."""
 
 SUSIE = """
 suppressMessages(library(susieR))
-people <- as.integer(commandArgs(TRUE)[1])
-for (path in commandArgs(TRUE)[-1]) {
-  data <- matrix(readBin(path, "double", file.size(path) / 8), people)
-  time <- system.time(fit <- susie(data[, -1], data[, 1], L = 5))
+sizes <- as.integer(commandArgs(TRUE)[1:2])
+for (path in commandArgs(TRUE)[-(1:2)]) {
+  data <- matrix(readBin(path, "double", file.size(path) / 8), sizes[1])
+  time <- system.time(fit <- suppressMessages(susie(data[, -1], data[, 1], L = sizes[2])))
   sets <- vapply(fit$sets$cs, paste, "", collapse = ",")
   cat(time[["user.self"]] + time[["sys.self"]], sets, "\\n")
 }
 """
 
 
-def susie_sets(run, cpg_ids, rscript):
+def susie_sets(run, cpg_ids, rscript, max_signals=5):
     """susieR's credible sets for the bulk, like ours as a table, and its CPU seconds a CpG.
 
     It gets what `finemap` fits: the window, and the beta values, less the same covariates.
@@ -58,7 +58,7 @@ def susie_sets(run, cpg_ids, rscript):
             windows[name] = locus.variants.ids.to_pylist()
     script = run.parent / "susie.R"
     script.write_text(SUSIE)
-    command = [rscript, script.name, str(len(dataset.samples)), *windows]
+    command = [rscript, script.name, str(len(dataset.samples)), str(max_signals), *windows]
     options = {"cwd": run.parent, "env": os.environ | ONE_THREAD, "text": True}
     lines = subprocess.check_output(command, **options).splitlines()
     rows = []
@@ -117,11 +117,11 @@ def beside_susie(run, truth, count, rscript):
     }
 
 
-def called(name, data, work):
-    """A scenario's run, after `call`, and its truth."""
-    folder, options = work / name, ["--jobs", 1, "--overwrite"]
+def called(cohort, data, folder):
+    """The cohort's run, after `call`, and its truth."""
+    options = ["--jobs", 1, "--overwrite"]
     if not (folder / "truth.tsv").exists():
-        SCENARIOS[name].write(data, folder)
+        cohort.write(data, folder)
     hbiqtl("fit", *inputs(folder), "--out", folder / "run", *options)
     hbiqtl("call", folder / "run", *options)
     return folder / "run", pd.read_csv(folder / "truth.tsv", sep="\t")
@@ -143,7 +143,7 @@ def main():
     options = parser.parse_args()
     own, beside = {}, {}
     for name in options.scenarios:
-        run, truth = called(name, options.data, options.work)
+        run, truth = called(SCENARIOS[name], options.data, options.work / name)
         hbiqtl("finemap", run, "--jobs", 1, "--overwrite")
         own[name] = coverage(run, truth)
         if options.rscript and name in BESIDE_SUSIE:

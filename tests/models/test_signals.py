@@ -100,9 +100,9 @@ def test_a_further_signal_must_pass_the_scans_own_test(gaps, twins):
     x = np.c_[own.x, given]
     free = np.flatnonzero(np.abs(np.corrcoef(own.g)[5]) < 0.99)
     p = np.array([2 * min(plain_scan.p_values(y, own.g[v], own.w, x, own.phi)) for v in free])
-    best = next_variant(own.window, y, [5], np.log(p.min() * 1.001))
-    assert p[free == best] == pytest.approx(p.min())
-    assert next_variant(own.window, y, [5], np.log(p.min() * 0.999)) is None
+    best, passes = next_variant(own.window, y, [5], np.log(p.min() * 1.001))
+    assert passes and p[free == best] == pytest.approx(p.min())
+    assert not next_variant(own.window, y, [5], np.log(p.min() * 0.999))[1]
 
     found = estimate_given(own.window, y, y, best, [5])
     related = None if own.phi is None else own.phi - np.eye(len(y))
@@ -123,6 +123,21 @@ def test_sets_hold_their_causal_variants_and_one_cause_is_one_signal(gaps, twins
         alone += [len(signals)] * (len(causal) == 1)
     assert len(holds) > 240 and np.mean(holds) >= 0.93
     assert np.mean(np.array(alone) > 1) < 0.05
+
+
+def test_a_variant_that_tags_two_causal_ones_gives_way_to_them():
+    rng, found = np.random.default_rng(9), 0
+    for seed in range(20):
+        alleles = rng.choice(5, (2, 300), p=[0.5, 0.21, 0.21, 0.04, 0.04])
+        tag = np.isin(alleles, [1, 2, 3])
+        g = np.sum([np.isin(alleles, [1, 4]), alleles == 2, tag], axis=1)
+        own = locus(seed, genotypes=np.r_[g, rng.binomial(2, 0.3, (50, 300))].astype(np.float32))
+        y = draw(own, {0: [1, 1, 1], 1: [1, 1, 1]})
+        hint, passes = next_variant(own.window, y, [2], LOG_LEVEL)
+        if hint is not None and not passes:
+            found += 1
+            assert sorted(signal.lead for signal in signals_of(own, y, lead=2)) == [0, 1]
+    assert found >= 3
 
 
 def test_noise_has_hardly_a_signal():

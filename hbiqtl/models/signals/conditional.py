@@ -18,6 +18,9 @@ from hbiqtl.models.scan.responses import TESTED, Responses, make_responses
 MIN_OWN_SHARE = 0.01
 """A variant with less of its variance left than this is one of the given ones in all but name."""
 
+HINT_R2, HINT_CHI_SQUARE = 0.15, 7.0
+"""A hint's least R2 on the given variants, and its least bulk chi-square beside them."""
+
 FIRST_TESTED = 8
 """The exact test takes so many of the best variants first, as one of them mostly passes."""
 
@@ -73,8 +76,10 @@ def design_given(window: Window, variants: Sequence[int]) -> Design:
 
 def next_variant(
     window: Window, mixing: np.ndarray, given: Sequence[int], log_level: float
-) -> int | None:
-    """A variant among the best whose `p_any` passes the level, with `given` allowed for.
+) -> tuple[int | None, bool]:
+    """A variant among the best whose `p_any` passes the level, with `given` allowed for, and True.
+
+    Failing that, a hint if there is one: a variant in LD with the given that they do not explain.
 
     The test is on the mixing scale, where effects add up. On the M scale a strong effect bends,
     and variants in LD with it would take up the bend.
@@ -82,7 +87,7 @@ def next_variant(
     design = design_given(window, given)
     responses = make_responses(design, mixing[None], mixing[None])
     if responses.status[0] != TESTED:
-        return None
+        return None, False
     types, added = design.n_types, design.basis[len(window.design.basis) :]
     rows = np.vstack([responses.rows[0, : types + 1, : design.n_samples], added])
     squares = window.products(rows) ** 2
@@ -94,15 +99,20 @@ def next_variant(
     )
     # Correcting for skew only lowers an R2, so no variant below these cuts can pass.
     excess = np.maximum(squares[:types].sum(axis=0) / joint_cut, squares[types] / bulk_cut)
-    near = np.flatnonzero((left > MIN_OWN_SHARE * before) & (excess > 0.98 * left))
+    usable = left > MIN_OWN_SHARE * before
+    near = np.flatnonzero(usable & (excess > 0.98 * left))
     near = window.first + near[np.argsort(-excess[near] / left[near], kind="stable")]
     for variants in filter(len, (near[:FIRST_TESTED], near[FIRST_TESTED:])):
         dosages = make_dosages(design, window.dosages.values[variants])
         pairs = np.zeros_like(variants), np.arange(len(variants))
         log_p = associate(design, responses, dosages, *pairs).log_p_any
         if log_p.min() <= log_level:
-            return int(variants[log_p.argmin()])
-    return None
+            return int(variants[log_p.argmin()]), True
+    linked = np.flatnonzero(usable & (left < (1 - HINT_R2) * before))
+    chi_squares = squares[types, linked] / left[linked] * design.residual_df
+    if chi_squares.max(initial=0) < HINT_CHI_SQUARE:
+        return None, False
+    return window.first + int(linked[chi_squares.argmax()]), False
 
 
 def estimate(

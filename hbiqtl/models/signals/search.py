@@ -1,6 +1,5 @@
 """From a significant CpG to its signals: single effects that can be placed in a credible set."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ PURITY_VARIANTS = 100
 """A larger set is judged by an even sample of this many."""
 MIN_GAIN, MAX_GAIN, MAX_MOVES = 1.0, 20.0, 30
 """A lead moves for more log Bayes factor than the first. Past the second it is fitted again."""
+MIN_SPLIT_GAIN = 3.0
 TIE_DIGITS = 4
 """Log Bayes factors tie if they agree to so many decimals, as those in perfect LD do."""
 
@@ -42,47 +42,64 @@ def find_signals(
 
     log_level: what a further signal's conditional `p_any` must pass.
     """
-    window, leads = model.window, [lead]
-    effects = _settle(model, leads)
+    window, effects = model.window, _settle(model, [lead])
     # An effect may be dropped for one that is added, so the additions need a bound of their own.
     for _ in range(2 * max_signals):
-        before = set(leads)
-        if len(leads) == max_signals:
+        if len(effects) == max_signals:
             break
-        if (variant := next_variant(window, mixing, leads, log_level)) is None:
+        variant, passes = next_variant(window, mixing, list(effects), log_level)
+        if variant is None:
             break
-        leads.append(variant)
-        effects = _settle(model, leads)
-        if set(leads) == before:
+        if passes:
+            grown = _settle(model, [*effects, variant])
+        else:
+            grown = _split(model, list(effects), variant, mixing, log_level) or effects
+        if grown.keys() == effects.keys():
             break
+        effects = grown
     signals: list[Signal] = []
-    for effect in effects:
+    for effect in effects.values():
         members = window.first + credible_set(effect, distance)
         if effect.log_mean_bf > 0 and (least := purity(window.dosages, members)) >= MIN_PURITY:
             signals.append(Signal(effect, members, least))
     return signals
 
 
-def _settle(model: SingleEffects, leads: list[int]) -> list[Effect]:
+def _settle(model: SingleEffects, leads: list[int]) -> dict[int, Effect]:
     """Move each lead in turn to its effect's best variant, and drop those that are not needed."""
     effects: dict[int, Effect] = {}
-    first = model.window.first
-    for step in itertools.count():
-        stale = [lead for lead in leads if lead not in effects]
-        if not stale:
-            break
-        lead = stale[-1]
-        others = [other for other in leads if other != lead]
+    moves = 0
+    while stale := [lead for lead in leads if lead not in effects]:
+        lead, others = stale[-1], [other for other in leads if other != stale[-1]]
         effect = model.fit(lead, others)
-        best = first + int(effect.log_bf.argmax())
-        gain = effect.log_bf.max() - effect.log_bf[lead - first]
         if others and effect.log_mean_bf <= 0:
-            leads[:], effects = others, {}
-        elif gain > MIN_GAIN and step < MAX_MOVES:
-            leads[:], effects = [best, *others], {best: effect} if gain < MAX_GAIN else {}
+            leads, effects = others, {}
+        elif effect.gain > MIN_GAIN and moves < MAX_MOVES:
+            leads, moves = [effect.best, *others], moves + 1
+            effects = {effect.best: effect} if effect.gain < MAX_GAIN else {}
         else:
             effects[lead] = effect
-    return list(effects.values())
+    return effects
+
+
+def _split(
+    model: SingleEffects, leads: list[int], hint: int, mixing: np.ndarray, log_level: float
+) -> dict[int, Effect] | None:
+    """The effects with one more, if a lead turns out to stand in for two.
+
+    A variant that tags two causal ones can beat both, and leave neither significant beside it.
+    Given one of the two, though, the other does much better than the tag.
+    """
+    for lead in leads:
+        others = [hint, *(other for other in leads if other != lead)]
+        effect = model.fit(lead, others)
+        if effect.gain > MIN_SPLIT_GAIN:
+            effects = _settle(model, [effect.best, *others])
+            rests = ([other for other in effects if other != one] for one in effects)
+            tests = (next_variant(model.window, mixing, rest, log_level)[1] for rest in rests)
+            if len(effects) > len(leads) and all(tests):
+                return effects
+    return None
 
 
 def credible_set(effect: Effect, distance: np.ndarray) -> np.ndarray:

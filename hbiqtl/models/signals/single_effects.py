@@ -26,6 +26,7 @@ NEAR_SHARE, NEAR_LOG_BF, MIN_NEAR_LOG_BF = 0.9, 7.0, 1.0
 """A variant is near the lead if its rough log Bayes factor is within that of this share of the
 lead's. One below the minimum is noise, of which only the sum matters."""
 RIVAL_SHARE, RIVAL_LOG_BF = 0.8, 30.0
+"""The same for half the chi-square. A variant that is further off gets no Bayes factor."""
 MIN_ROUGH_SHARE = 0.05
 """Where the other effects leave a variant less of its variance, the rough share is unsure."""
 RIDGE = 1e-9
@@ -49,6 +50,9 @@ class Effect(NamedTuple):
     pip: np.ndarray
     beta_bulk: np.ndarray
     log_mean_bf: float
+    best: int
+    gain: float
+    """How far the best variant's log Bayes factor is above the lead's."""
 
 
 class Grams:
@@ -95,8 +99,9 @@ class SingleEffects:
         given, own = terms[:-types], terms[-types:]
         r, variance = self._without_outliers(given, own, window.dosages.residual_squares[lead])
 
-        log_bf, beta_bulk = self._rough(r, variance, given[::types], lead - window.first)
-        rough = log_bf[lead - window.first]
+        place = lead - window.first
+        log_bf, beta_bulk = self._rough(r, variance, given[::types], place)
+        rough = log_bf[place]
         cut = min(max(NEAR_SHARE * rough - NEAR_LOG_BF, MIN_NEAR_LOG_BF), rough)
         near = np.flatnonzero(log_bf >= cut)
         exact = self._exact(r, variance, given, window.first + near)
@@ -104,9 +109,10 @@ class SingleEffects:
         log_bf -= max(rough - exact.max(), 0)
         log_bf[near] = exact
 
-        pip = np.exp(np.maximum(log_bf - exact.max(), -50))
-        total = pip.sum()
-        return Effect(log_bf, pip / total, beta_bulk, exact.max() + np.log(total / len(pip)))
+        best = int(log_bf.argmax())
+        pip = np.exp(np.maximum(log_bf - log_bf[best], -50))
+        log_mean_bf, gain = log_bf[best] + np.log(pip.mean()), log_bf[best] - log_bf[place]
+        return Effect(log_bf, pip / pip.sum(), beta_bulk, log_mean_bf, window.first + best, gain)
 
     def _without_outliers(
         self, given: np.ndarray, own: np.ndarray, squares: float
