@@ -67,6 +67,7 @@ def test_reports_and_recomputed_pairs_leave_the_tables_as_they_are(old, tmp_path
     for name in ("run", "markers"):
         hbiqtl("report", old / name)
     assert "g-prior" in (old / "markers/report.html").read_text()
+    hbiqtl("plot", old / "run", "--figure=locus", "--out", tmp_path / "locus.svg")
     assert "--figure locus" in (old / "run/report.html").read_text()
     hbiqtl("export", old / "run", "--format=dense", "--region=1", "--out", out, "--jobs=1")
     pairs = table(old / "run", "pairs").query("chrom == '1'")

@@ -1,6 +1,5 @@
 """The page of a run."""
 
-import functools
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,11 +13,13 @@ from hbiqtl.errors import InputError
 from hbiqtl.models.attribution.mixture import CALL_LFSR
 from hbiqtl.models.downstream.coloc import M_VALUE_PRIOR_SD
 from hbiqtl.models.markers.effects import Z_95
+from hbiqtl.models.signals.search import MIN_PURITY
 from hbiqtl.report.figures import signal_figures
+from hbiqtl.report.figures.featured import Choice, Featured, RawInputs, choose, find_featured
 from hbiqtl.report.figures.gwas import GwasTrack, gwas_tracks
+from hbiqtl.report.figures.locus_figure import locus
 from hbiqtl.report.figures.overview import SHOWN_PATTERNS
 from hbiqtl.report.figures.run_results import RunResults
-from hbiqtl.report.figures.signals import RawInputs, Signal, featured, find_signals
 from hbiqtl.report.page import Picture, fill, picture
 from hbiqtl.settings.common import VariantFilters
 from hbiqtl.settings.report import FLANK, Report
@@ -33,27 +34,27 @@ LISTED_COLOCALIZED = 100
 class Detail:
     """A signal's part of the page."""
 
-    signal: Signal
+    featured: Featured
     reason: str
     pictures: dict[str, Picture]
     lacks_gwas: bool
 
 
 def run_page(results: RunResults, settings: Report) -> str:
-    reasons = dict.fromkeys(settings.cpg_ids(), "") or featured(results, settings.signals)
+    chosen = dict.fromkeys(settings.cpg_ids(), Choice()) or choose(results, settings.signals)
     inputs = RawInputs(results, settings)
-    signals = find_signals(inputs, list(reasons))
-    has_inputs = not signals or _has_inputs(inputs)
-    tracks = _tracks(signals) if has_inputs else {}
+    featured = find_featured(inputs, chosen)
+    has_inputs = not featured or _has_inputs(inputs)
+    tracks = _tracks(featured) if has_inputs else {}
     details = [
         Detail(
-            signal,
-            reason,
-            _pictures(signal, settings, has_inputs, tracks.get(signal.cpg_id)),
-            has_inputs and signal.trait is not None and signal.cpg_id not in tracks,
+            one,
+            choice.reason,
+            _pictures(one, settings, has_inputs, tracks.get(one.cpg_id)),
+            has_inputs and one.trait is not None and one.cpg_id not in tracks,
         )
-        for signal, reason in zip(signals, reasons.values(), strict=True)
-        if has_inputs or signal.stored is not None
+        for one, choice in zip(featured, chosen.values(), strict=True)
+        if has_inputs or one.stored is not None
     ]
     filters = VariantFilters.from_json(results.scan["settings"])
     return fill(
@@ -64,9 +65,9 @@ def run_page(results: RunResults, settings: Report) -> str:
         notes=results.notes,
         details=details,
         has_inputs=has_inputs,
-        anchors={detail.signal.cpg_id: f"signal-{i}" for i, detail in enumerate(details, 1)},
+        anchors={detail.featured.cpg_id: f"signal-{i}" for i, detail in enumerate(details, 1)},
         types=list(_type_rows(results)),
-        listed=_listed_signals(results, settings.top, [signal.cpg_id for signal in signals]),
+        listed=_listed_signals(results, settings.top, [one.cpg_id for one in featured]),
         input_notes=[_without_folders(note, results) for note in results.scan["notes"]],
         files=[row | {"file": Path(row["file"]).name} for row in results.scan["sample_overlap"]],
         maf_bound=filters.maf_bound(len(results.scan["samples"])),
@@ -74,6 +75,7 @@ def run_page(results: RunResults, settings: Report) -> str:
         samples_dropped=list(results.scan["samples_dropped"].items()),
         CALL_LFSR=CALL_LFSR,
         M_VALUE_PRIOR_SD=M_VALUE_PRIOR_SD,
+        MIN_PURITY=MIN_PURITY,
         Z_95=Z_95,
         LISTED_PER_PATTERN=LISTED_PER_PATTERN,
     )
@@ -88,38 +90,33 @@ def _has_inputs(inputs: RawInputs) -> bool:
     return True
 
 
-def _tracks(signals: list[Signal]) -> dict[str, GwasTrack]:
+def _tracks(featured: list[Featured]) -> dict[str, GwasTrack]:
     """By CpG."""
     tracks: dict[str, GwasTrack] = {}
-    for trait in dict.fromkeys(signal.trait for signal in signals if signal.trait):
-        own = [signal for signal in signals if signal.trait == trait]
+    for trait in dict.fromkeys(one.trait for one in featured if one.trait):
+        own = [one for one in featured if one.trait == trait]
         try:
             found = gwas_tracks(own[0].inputs, trait, own)
         except (InputError, OSError) as error:
             log.warning("Locus plots lack the GWAS of %s. %s", trait, error)
         else:
-            tracks |= {signal.cpg_id: track for signal, track in zip(own, found, strict=True)}
+            tracks |= {one.cpg_id: track for one, track in zip(own, found, strict=True)}
     return tracks
 
 
 def _pictures(
-    signal: Signal, settings: Report, has_inputs: bool, gwas: GwasTrack | None
+    featured: Featured, settings: Report, has_inputs: bool, gwas: GwasTrack | None
 ) -> dict[str, Picture]:
-    results = signal.inputs.results
-    wanted: dict[str, tuple[Any, ...]] = {"effects": ()}
+    results = featured.inputs.results
+    wanted = {"effects": lambda: signal_figures.effects(results, featured)}
     if has_inputs:
-        wanted["locus"] = (FLANK, results.cell_types, gwas)
+        wanted["locus"] = lambda: locus(results, featured, FLANK, results.cell_types, gwas)
     if has_inputs and settings.individuals:
-        wanted["genotype"] = ([],)
-    return {
-        name: picture(
-            functools.partial(getattr(signal_figures, name), results, signal, *arguments),
-            settings,
-            name,
-            f"--cpg={signal.cpg_id}",
-        )
-        for name, arguments in wanted.items()
-    }
+        wanted["genotype"] = lambda: signal_figures.genotype(results, featured, [])
+    options = [f"--cpg={featured.cpg_id}"]
+    if featured.signal:
+        options.append(f"--signal={featured.signal}")
+    return {name: picture(draw, settings, name, *options) for name, draw in wanted.items()}
 
 
 def _type_rows(results: RunResults) -> Iterator[dict[str, Any]]:
@@ -141,27 +138,27 @@ def _type_rows(results: RunResults) -> Iterator[dict[str, Any]]:
 
 
 def _listed_signals(results: RunResults, top: int, drawn: list[str]) -> list[dict[str, Any]]:
-    """The strongest CpGs mostly act in every type, so those of other kinds are added."""
-    leads, colocalized = results.leads, results.colocalized
-    named = [*drawn, *colocalized["cpg_id"].unique()[:LISTED_COLOCALIZED]]
-    chosen = (leads.index < top) | leads["cpg_id"].isin(named)
+    """The strongest mostly act in every type, so those of other kinds are added."""
+    found = results.findings
+    colocalized = results.traits_of(found)
+    chosen = (found.index < top) | found["cpg_id"].isin(drawn)
+    chosen |= found.index.isin(colocalized["finding"].unique()[:LISTED_COLOCALIZED])
     patterns = [types for types, _ in results.sharing[:SHOWN_PATTERNS]]
     patterns += [(name,) for name in results.cell_types if results.sharing]
-    pattern = pd.Series(pd.factorize(leads["types"])[0])
+    pattern = pd.Series(pd.factorize(found["types"])[0])
     early = pattern.groupby(pattern).cumcount() < LISTED_PER_PATTERN
-    rows = results.with_effects(leads[chosen | (early & leads["types"].isin(patterns))])
+    rows = results.with_effects(found[chosen | (early & found["types"].isin(patterns))])
 
     cpgs = results.cpgs
     near = set(cpgs["cpg_id"][cpgs["variant_at_cpg"].eq(True)])
-    colocalized = colocalized[colocalized["cpg_id"].isin(rows["cpg_id"])]
-    traits = colocalized.groupby("cpg_id")["trait"].unique()
+    colocalized = colocalized[colocalized["finding"].isin(rows.index)]
+    traits = colocalized.groupby("finding")["trait"].unique()
     effects = np.stack(
         [rows[results.columns(name)].to_numpy(float) for name in ("beta", "sd", "called")], 2
     )
     return [
-        row
-        | {"effects": own, "at_cpg": row["cpg_id"] in near, "traits": traits.get(row["cpg_id"], [])}
-        for row, own in zip(rows.to_dict("records"), effects.tolist(), strict=True)
+        row | {"effects": own, "at_cpg": row["cpg_id"] in near, "traits": traits.get(index, [])}
+        for (index, row), own in zip(rows.to_dict("index").items(), effects.tolist(), strict=True)
     ]
 
 

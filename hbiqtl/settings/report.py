@@ -71,7 +71,7 @@ class Report(_OnResults, ChosenCpgs):
     """
 
     top: int = setting(
-        500, minimum=1, maximum=20_000, help="The strongest CpGs to list in the table."
+        500, minimum=1, maximum=20_000, help="The strongest signals to list in the table."
     )
     signals: int = setting(
         4,
@@ -135,8 +135,9 @@ class Plot(_OnResults):
     cpg: str | None = setting(
         None, metavar="ID", help="The signal's CpG. Default: the report's first signal."
     )
+    signal: int | None = setting(None, minimum=1, help="Its number at that CpG. Default: 1.")
     variant: str | None = setting(
-        None, metavar="ID", help="Its variant: an ID or chrom:pos:ref:alt. Default: the CpG's lead."
+        None, metavar="ID", help="Or any variant near the CpG: an ID or chrom:pos:ref:alt."
     )
     cell_type: tuple[str, ...] = setting(
         (), metavar="NAME", help="For locus and genotype: only this cell type. Repeats."
@@ -162,5 +163,7 @@ class Plot(_OnResults):
             if getattr(self, name) and self.figure not in figures:
                 option = name.replace("_", "-")
                 raise InputError(f"--{option} belongs to --figure {' or '.join(figures)}.")
-        if self.variant and not self.cpg:
-            raise InputError("--variant needs --cpg.")
+        if (self.variant or self.signal) and not self.cpg:
+            raise InputError(f"--{'variant' if self.variant else 'signal'} needs --cpg.")
+        if self.signal and (self.variant or self.calls == "published"):
+            raise InputError("--signal goes with neither --variant nor --calls published.")

@@ -24,7 +24,7 @@ from hbiqtl.settings.downstream import (
 from hbiqtl.settings.markers import EstimateProportions, SelectModels
 from hbiqtl.settings.pipeline import Run
 from hbiqtl.settings.priors import Priors
-from hbiqtl.settings.report import Plot, Report, Show
+from hbiqtl.settings.report import SIGNAL_FIGURES, Plot, Report, Show
 from hbiqtl.settings.scan import Call, Check, Fit, Prepare
 from hbiqtl.settings.simulate import Simulate
 
@@ -52,6 +52,15 @@ def _exported(settings: Export) -> str:
     return "finemap" if settings.table in FINEMAP_TABLES else "fit"
 
 
+def _plotted(settings: Plot) -> str:
+    """A run of format 1 is drawn as its release drew it, unless the user has fine-mapped it."""
+    from hbiqtl.store.folder import Folder
+
+    is_new = (Folder(settings.run).record("call") or {}).get("format_version") != 1
+    of_signals = settings.figure in (*SIGNAL_FIGURES, "sharing") and settings.calls == "calibrated"
+    return "finemap" if of_signals and is_new else "call"
+
+
 # In the order of a study. The Makefile reads its targets from these lines.
 _TABLE = [
     Stage("simulate", Simulate, "results"),
@@ -69,7 +78,7 @@ _TABLE = [
     Stage("replicate", Replicate, "rows", needs=("call",)),
     Stage("show", Show, "nothing", needs=("finemap",)),
     Stage("export", Export, "file", needs=(_exported,)),
-    Stage("plot", Plot, "file", needs=("call",)),
+    Stage("plot", Plot, "file", needs=("call", _plotted)),
     Stage("report", Report, "results", needs=("call",)),
 ]
 STAGES = {stage.name: stage for stage in _TABLE}

@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.report.figures import signal_figures
 from hbiqtl.report.figures.catalog import figures_of, open_results
+from hbiqtl.report.figures.featured import Choice, Featured, RawInputs, choose, find_featured
 from hbiqtl.report.figures.gwas import GwasTrack, gwas_tracks
+from hbiqtl.report.figures.locus_figure import locus
 from hbiqtl.report.figures.run_results import RunResults
-from hbiqtl.report.figures.signals import RawInputs, Signal, featured, find_signals
 from hbiqtl.report.figures.style import NothingToDrawError, render
 from hbiqtl.result import Result
 from hbiqtl.settings.report import SIGNAL_FIGURES, Plot
@@ -30,7 +31,7 @@ def run(settings: Plot) -> Result:
         if settings.figure in figures:
             draw: Callable[[], Figure] = functools.partial(figures[settings.figure], results)
         elif settings.figure in SIGNAL_FIGURES and isinstance(results, RunResults):
-            draw = _of_signal(results, settings)
+            draw = _of_featured(results, settings)
         else:
             names = [*figures, *(SIGNAL_FIGURES if isinstance(results, RunResults) else ())]
             raise NothingToDrawError(f"This folder's figures are {', '.join(names)}.")
@@ -43,7 +44,7 @@ def run(settings: Plot) -> Result:
     return Result(f"Wrote {settings.out}", settings.out)
 
 
-def _of_signal(results: RunResults, settings: Plot) -> Callable[[], Figure]:
+def _of_featured(results: RunResults, settings: Plot) -> Callable[[], Figure]:
     for option, names, known in (
         ("--cell-type", settings.cell_type, results.cell_types),
         ("--trait", [settings.trait] if settings.trait else [], list(results.traits)),
@@ -51,27 +52,27 @@ def _of_signal(results: RunResults, settings: Plot) -> Callable[[], Figure]:
         for name in set(names).difference(known):
             choices = f"choose from {examples(known, 20)}" if known else "run `coloc` first"
             raise InputError(f"{option} is {shown(name)}; {choices}.")
-    cpgs = [settings.cpg] if settings.cpg else list(featured(results, 1))
-    if not cpgs:
-        raise NothingToDrawError("No CpG is significant, so name one with --cpg.")
-    (signal,) = find_signals(RawInputs(results, settings), cpgs, settings.variant)
+    chosen = {settings.cpg: Choice(signal=settings.signal)} if settings.cpg else choose(results, 1)
+    if not chosen:
+        raise NothingToDrawError("There is no signal, so name a CpG with --cpg.")
+    (featured,) = find_featured(RawInputs(results, settings), chosen, settings.variant)
     cell_types = [name for name in results.cell_types if name in settings.cell_type]
     if settings.figure == "effects":
-        return lambda: signal_figures.effects(results, signal)
+        return lambda: signal_figures.effects(results, featured)
     if settings.figure == "genotype":
-        return lambda: signal_figures.genotype(results, signal, cell_types)
-    gwas, cell_types = _gwas(signal, settings), cell_types or results.cell_types
-    return lambda: signal_figures.locus(results, signal, settings.flank, cell_types, gwas)
+        return lambda: signal_figures.genotype(results, featured, cell_types)
+    gwas, cell_types = _gwas(featured, settings), cell_types or results.cell_types
+    return lambda: locus(results, featured, settings.flank, cell_types, gwas)
 
 
-def _gwas(signal: Signal, settings: Plot) -> GwasTrack | None:
+def _gwas(featured: Featured, settings: Plot) -> GwasTrack | None:
     """A trait that the user did not name is not worth failing for."""
-    trait = settings.trait or signal.trait
+    trait = settings.trait or featured.trait
     if trait is None:
         return None
-    _ = signal.locus
+    _ = featured.locus
     try:
-        return gwas_tracks(signal.inputs, trait, [signal])[0]
+        return gwas_tracks(featured.inputs, trait, [featured])[0]
     except InputError as error:
         if settings.trait:
             raise

@@ -63,7 +63,7 @@ def signals(cell_types: Sequence[str]) -> pa.Schema:
             ("outside_saturated", FLAG),
             ("p_heterogeneity", DOUBLE),
             ("pattern", TEXT),
-            *columns(SINGLE, "pattern_prob points_bulk"),
+            *columns(SINGLE, "pattern_prob points_bulk points_se_bulk"),
             *estimates(cell_types, "points points_sd beta sd lfsr level"),
             ("under_probe", FLAG),
             ("in_reference", FLAG),

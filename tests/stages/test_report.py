@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
@@ -13,11 +14,13 @@ from numpy.testing import assert_allclose
 from hbiqtl.models.attribution.patterns import VERDICTS
 from hbiqtl.report.figures import quality, signal_figures, style
 from hbiqtl.report.figures.catalog import figures_of, open_results
+from hbiqtl.report.figures.featured import Choice, RawInputs, choose, find_featured
 from hbiqtl.report.figures.gwas import gwas_tracks
-from hbiqtl.report.figures.signals import RawInputs, featured, find_signals
+from hbiqtl.report.figures.locus_figure import locus
 from hbiqtl.report.page import log_p_value
 from hbiqtl.settings.common import MovedInputs
 from hbiqtl.settings.report import Plot
+from hbiqtl.store.run import RunFolder
 from tests.cohorts import inputs, small_cohort
 from tests.pages import Page, chromium
 from tests.support import hbiqtl, refusal
@@ -38,10 +41,11 @@ def number(text):
     return float(text.replace("\N{MINUS SIGN}", "-").replace(",", ""))
 
 
-def analyse(data, trait):
+def analyse(data, trait, *options):
     run, markers = data.parent / "run", data.parent / "markers"
-    hbiqtl("fit", *inputs(data), "--out", run, "--jobs", 1)
+    hbiqtl("fit", *inputs(data), "--genes", data / "genes.bed", "--out", run, "--jobs", 1, *options)
     hbiqtl("call", run)
+    hbiqtl("finemap", run, "--jobs", 1)
     hbiqtl("coloc", run, "--gwas", f"{trait}={data}/gwas.tsv.gz", "--jobs", 1)
     hbiqtl("replicate", run, "--against", data / "replication.tsv", "--jobs", 1)
     genes = ["--gene-sets", data / "gene_sets.gmt", "--genes", data / "genes.bed"]
@@ -57,7 +61,7 @@ def analyse(data, trait):
 
 
 def simulate(folder, *options):
-    sizes = ["--cpgs", 300, "--variants", 2400, "--variants-per-mb", 400, "--meqtl-share", 0.4]
+    sizes = ["--cpgs", 300, "--variants", 2400, "--variants-per-mb", 200, "--meqtl-share", 0.8]
     hbiqtl("simulate", "--out", folder / "data", *sizes, "--covariates", 2, "--jobs", 1, *options)
     return folder / "data"
 
@@ -93,7 +97,7 @@ def odd_study(tmp_path_factory):
     for name in ("methylation", "replication", "marker_methylation", "validation_methylation"):
         path = data / f"{name}.tsv"
         path.write_text(path.read_text().replace("\ncg00000", "\n<u>$/$'"))
-    run, markers = analyse(data, ODD_TRAIT)
+    run, markers = analyse(data, ODD_TRAIT, "--genotype-pcs=2", "--hidden-factors=2")
     hbiqtl("report", run, "--signals", 1, "--individuals")
     hbiqtl("report", markers)
     return run, markers
@@ -111,8 +115,10 @@ def browser(tmp_path_factory):
         yield driver
 
 
-def test_findings_agree_with_the_tables(study):
-    page, meqtls = Page(study[0]), pd.read_parquet(study[0] / "meqtls.parquet")
+def test_without_signals_each_cpg_stands_for_its_lead(study, copy):
+    RunFolder(copy).remove("finemap")
+    hbiqtl("report", copy, "--signals", 0)
+    page, meqtls = Page(copy), pd.read_parquet(study[0] / "meqtls.parquet")
     leads = meqtls[meqtls.is_lead].set_index("cpg_id")
     assert (
         f"{len(leads)} of 300 tested CpGs have a meQTL at a false discovery rate of 5%" in page.text
@@ -134,12 +140,91 @@ def test_findings_agree_with_the_tables(study):
         assert row["Lead variant"] == lead.variant_id
         assert number(row["p"]) == pytest.approx(lead.p_any, rel=0.05, abs=1e-300)
         assert number(row["CD4T"]) == pytest.approx(lead.points_CD4T, abs=0.051)
+    assert "has not been fine-mapped" in page.text and "rssb" not in page.text
+    for options in (["--figure=qq"], ["--figure=sharing", "--calls=published"], ["--figure=locus"]):
+        assert not (copy / "signals.parquet").exists()
+        hbiqtl("plot", copy, *options, "--out", copy / "a.svg", "--overwrite")
+    assert "Signal 1: " in (copy / "a.svg").read_text()
+
+
+def signals_by_name(run):
+    signals = pd.read_parquet(run / "signals.parquet")
+    return signals.set_index(signals.cpg_id + " " + signals.signal.astype(str))
+
+
+def test_findings_agree_with_the_tables(study):
+    page, signals = Page(study[0]), signals_by_name(study[0])
+    clear = signals[~signals.under_probe.eq(True)]
+    plain = clear[~clear.outside_saturated]
+    shared, confined, unresolved = ((plain.verdict == name).sum() for name in VERDICTS)
+    assert (
+        f"{len(signals)} independent signals at {signals.cpg_id.nunique()} of them: {shared} "
+        f"shared by all cell types, {confined} confined to a type or clade, and {unresolved} "
+        "unresolved."
+    ) in page.text
+    for row in page.table("CpGs called"):
+        assert (
+            number(row["Signals confined to it"]) == (plain.confined_to == row["Cell type"]).sum()
+        )
+    rows = page.table("CpG", "PIP")
+    assert len(rows) == len(signals) > signals.cpg_id.nunique() and "rssb" in page.text
+    for row in rows:
+        signal = signals.loc[f"{row['CpG'][:10]} {row['#']}"]
+        assert (row["Lead variant"], number(row["Set"])) == (
+            signal.variant_id,
+            signal.credible_size,
+        )
+        assert number(row["PIP"]) == pytest.approx(signal.pip, abs=0.0051)
+        assert number(row["p"]) == pytest.approx(signal.p_any, rel=0.05, abs=1e-300)
+        assert number(row["CD4T"]) == pytest.approx(signal.points_CD4T, abs=0.051)
     colocalized = pd.read_parquet(study[0] / "coloc.parquet").colocalized.sum()
     assert len(page.table("PPFC")) == colocalized > 0
     assert "prior SD of effects was 1 for the QTLs, and 0.15 for the trait." in page.text
     assert page.table("Samples")[1] == {"Samples": "Dropped: no proportions", "Count": "1"}
     assert all("GWAS: asthma" in texts for texts in page.drawn("Locus"))
     assert len(page.drawn("Locus")) == len(page.drawn("Effects")) == 4
+
+
+def test_doubtful_signals_are_counted_apart_and_not_featured(copy):
+    table = pq.read_table(copy / "signals.parquet")
+    strength = table["neg_log10_p"].to_numpy()
+    under_probe = strength > np.sort(strength)[-8]
+    saturated = (table["verdict"].to_numpy() == "confined") & ~under_probe
+    for name, flags in (("under_probe", under_probe), ("outside_saturated", saturated)):
+        table = table.set_column(table.column_names.index(name), name, [flags])
+    pq.write_table(table, copy / "signals.parquet")
+    hbiqtl("report", copy, "--signals", 0)
+    page = Page(copy)
+    assert " 0 confined to a type or clade" in page.text
+    assert f"apart: {saturated.sum()} confined where" in page.text
+    assert ", and 7 under the probe" in page.text
+    assert sum("\N{DAGGER}" in row["CpG"] for row in page.table("CpG", "PIP")) == 7
+    chosen = choose(open_results(copy, "calibrated"), 4)
+    names = [f"{cpg} {choice.signal}" for cpg, choice in chosen.items()]
+    assert len(names) == 4 and not signals_by_name(copy).under_probe[names].any()
+
+
+def test_a_second_signal_is_drawn_with_all_the_sets_and_the_genes(study):
+    results, signals = open_results(study[0], "calibrated"), signals_by_name(study[0])
+    second = signals[(signals.signal == 2) & signals.gene.notna()].iloc[0]
+    (drawn,) = find_featured(RawInputs(results, MovedInputs()), {second.cpg_id: Choice(signal=2)})
+    assert drawn.title == f"{second.cpg_id} and {second.variant_id}, signal 2"
+    given = drawn.conditional.variants.iloc[drawn.index]
+    assert_allclose(
+        given[["neg_log10_p", "beta_bulk"]].tolist(),
+        second[["neg_log10_p", "beta_bulk"]].tolist(),
+        1e-5,
+    )
+    _, pips, genes, *_ = locus(results, drawn, 1, ["Mono"], None).axes
+    sets = pd.read_parquet(study[0] / "credible_sets.parquet").query("cpg_id == @second.cpg_id")
+    marked = np.concatenate([line.get_xydata() for line in pips.lines[1:]])
+    assert_allclose(marked, np.c_[sets.pos / 1e6, sets.pip])
+    assert pips.get_xlim()[0] < marked[:, 0].min() and marked[:, 0].max() < pips.get_xlim()[1]
+    assert second.gene.split(";")[0] in " ".join(text.get_text() for text in genes.texts).split()
+    axes = signal_figures.effects(results, drawn).axes[0]
+    assert axes.lines[1].get_xdata() == pytest.approx(second.points_bulk)
+    points = second[results.columns("points")].to_numpy(float)
+    assert_allclose(axes.collections[-1].get_offsets()[:, 0], points, rtol=1e-5)
 
 
 def test_default_page_is_self_contained_and_private(study):
@@ -244,7 +329,7 @@ def test_no_hits(tmp_path):
         assert "no signals to list" in page.text and not re.search(r"\bnan\b", page.text)
         assert page.drawn("QQ") and page.drawn("Manhattan")
     out = ["--figure", "effects", "--out", tmp_path / "effects.svg"]
-    assert "name one with --cpg" in refusal("plot", run, *out)
+    assert "name a CpG with --cpg" in refusal("plot", run, *out)
     lead = pd.read_parquet(run / "cpgs.parquet").iloc[3]
     hbiqtl("plot", run, *out, "--cpg", lead.cpg_id)
     assert f"{lead.cpg_id} and {lead.variant_id}" in (tmp_path / "effects.svg").read_text()
@@ -302,10 +387,10 @@ def all_drawings(folder):
     results = open_results(folder, "calibrated")
     drawings = {name: lambda draw=draw: draw(results) for name, draw in figures_of(results).items()}
     if folder.name == "run":
-        (signal,) = find_signals(RawInputs(results, MovedInputs()), list(featured(results, 1)))
+        (signal,) = find_featured(RawInputs(results, MovedInputs()), choose(results, 1))
         types = results.cell_types
         drawings["effects"] = lambda: signal_figures.effects(results, signal)
-        drawings["locus"] = lambda: signal_figures.locus(results, signal, 250_000, types, None)
+        drawings["locus"] = lambda: locus(results, signal, 250_000, types, None)
         drawings["genotype"] = lambda: signal_figures.genotype(results, signal, [])
     return drawings
 
@@ -341,11 +426,14 @@ def test_no_text_is_cut_off_or_covered(odd_study, monkeypatch):
 
 def test_locus_has_the_scan_s_numbers_and_the_gwas(study):
     results = open_results(study[0], "calibrated")
-    (signal,) = find_signals(RawInputs(results, MovedInputs()), list(featured(results, 1)))
+    (signal,) = find_featured(RawInputs(results, MovedInputs()), choose(results, 1))
     stored = pd.read_parquet(study[0] / "meqtls.parquet").query("cpg_id == @signal.cpg_id")
-    locus = signal.locus
+    locus, signal_row = (
+        signal.locus,
+        signals_by_name(study[0]).loc[f"{signal.cpg_id} {signal.signal}"],
+    )
     rows = pd.Index(locus.variants.variant_id).get_indexer(stored.variant_id)
-    assert locus.variants.variant_id[signal.index] == stored.variant_id[stored.is_lead].item()
+    assert locus.variants.variant_id[signal.index] == signal_row.variant_id
     assert_allclose(locus.variants.neg_log10_p[rows], stored.neg_log10_p, rtol=1e-9)
     assert_allclose(locus.beta.Mono[rows], stored.ls_beta_Mono, rtol=1e-7)
     assert_allclose(locus.se.Mono[rows], stored.ls_se_Mono, rtol=1e-7)
@@ -366,7 +454,7 @@ def test_qq_ld_and_people_against_plain_arithmetic(tmp_path):
         # The histogram is in single precision, so a pair may lie across an edge.
         assert_allclose(len(pairs) / 10**curve.expected, at_least, atol=2)
 
-    (signal,) = find_signals(RawInputs(results, MovedInputs()), list(featured(results, 1)))
+    (signal,) = find_featured(RawInputs(results, MovedInputs()), choose(results, 1))
     dosages = np.array([cohort.dosage(name) for name in signal.locus.variants.variant_id])
     assert_allclose(
         signal.locus.r2(signal.index), np.corrcoef(dosages)[signal.index] ** 2, atol=1e-6
@@ -402,6 +490,7 @@ def test_plot_formats_are_reproducible(study, tmp_path, ending, start):
         ("--figure qq --cpg cg00000001", "--cpg belongs to"),
         ("--figure locus --cpg cg9", "no CpG is named 'cg9'"),
         ("--figure locus --cpg cg00000001 --variant rs0", "no tested variants"),
+        ("--figure locus --cpg cg00000001 --signal 9", "--signal is 9, but cg00000001 has"),
         ("--figure genotype --cell-type T", "choose from 'B'"),
         ("--figure locus --trait height", "choose from 'asthma'"),
     ],
@@ -419,12 +508,12 @@ def test_p_values_that_underflow_or_round_up():
 def shown_cpgs(browser):
     script = """const box = document.querySelector("#signals");
         return [...box.querySelectorAll("tbody tr")].filter(row => row.checkVisibility())
-            .map(row => row.cells[0].textContent.replace("\\u2020", ""));"""
+            .map(row => row.cells[0].textContent.slice(0, 10) + " " + row.cells[2].textContent);"""
     return browser.execute_script(script)
 
 
 def test_browser_sorts_and_filters(browser, study):
-    leads = pd.read_parquet(study[0] / "meqtls.parquet").query("is_lead").set_index("cpg_id")
+    leads = signals_by_name(study[0])
     browser.get((study[0] / "report.html").as_uri())
     box = browser.find_element("id", "signals")
 
@@ -435,15 +524,17 @@ def test_browser_sorts_and_filters(browser, study):
     assert click("Distance").distance.is_monotonic_increasing
     assert click("Distance").distance.is_monotonic_decreasing
     assert click("p").neg_log10_p.round(5).is_monotonic_decreasing
-    assert (click("Neu").beta_Neu.diff().dropna() > -1e-3).all()
+    assert (click("Neu").points_Neu.diff().dropna() > -1e-2).all()
     by_place = click("Position")
     assert pd.MultiIndex.from_frame(by_place[["chrom", "pos"]]).is_monotonic_increasing
 
+    box.find_element("xpath", ".//option[.='Confined']").click()
+    assert set(shown_cpgs(browser)) == set(leads.index[leads.verdict == "confined"])
     box.find_element("xpath", ".//option[.='Called in NK']").click()
     called = leads[leads.lfsr_NK < 0.05]
     assert set(shown_cpgs(browser)) == set(called.index) != set(leads.index)
     box.find_element("tag name", "input").send_keys("CHR2: all types")
-    wanted = called[(called.chrom == "chr2") & (called.pattern == "all")]
+    wanted = called[(called.chrom == "chr2") & (called.verdict == "shared")]
     assert set(shown_cpgs(browser)) == set(wanted.index) != set()
     assert box.find_element("tag name", "output").text == f"{len(wanted)} of {len(leads)} rows"
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.gwas import Trait, align
-from hbiqtl.report.figures.signals import RawInputs, Signal
+from hbiqtl.report.figures.featured import Featured, RawInputs
 from hbiqtl.store.schemas import VARIANTS
 from hbiqtl.store.tables import table_of
 
@@ -22,7 +22,7 @@ class GwasTrack(NamedTuple):
     """At each variant of a locus; NaN where the GWAS has none."""
 
 
-def gwas_tracks(inputs: RawInputs, name: str, signals: Sequence[Signal]) -> list[GwasTrack]:
+def gwas_tracks(inputs: RawInputs, name: str, signals: Sequence[Featured]) -> list[GwasTrack]:
     """One for each signal. The trait's files are read once."""
     loci = [signal.locus.variants for signal in signals]
     variants = pd.concat(loci).drop_duplicates(_PLACE).sort_values(["chrom", "pos"], kind="stable")

@@ -1,6 +1,6 @@
 """One CpG's statistics at every variant near it, worked out again from the dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,9 @@ import pyarrow as pa
 from hbiqtl.dataset.dataset import Dataset
 from hbiqtl.models.downstream.clump import unit_dosages
 from hbiqtl.models.scale import mixing_divisor, points_per_unit
-from hbiqtl.scan.locus import Batch, load
+from hbiqtl.models.scan.dosages import make_dosages
+from hbiqtl.models.signals.conditional import MIN_OWN_SHARE, Window, design_given
+from hbiqtl.scan.locus import Batch, Locus, load
 from hbiqtl.scan.pairs import Pairs, neg_log10
 
 
@@ -38,15 +40,28 @@ class LocusStatistics:
         # A base ID also finds the EPICv2 probes that share it.
         own = cpgs.ids.to_pylist().index(cpg_id)
         (locus,) = load(dataset, cpgs[own : own + 1])
+        return cls._of(locus, np.ones(len(locus.variants), bool))
+
+    def given(self, indices: list[int]) -> "LocusStatistics":
+        """With these variants among the covariates. It is NaN at them, and at their proxies."""
+        locus = self.batch.locus
+        window = Window(locus.design, locus.dosages, locus.rounded, 0, len(locus.variants))
+        design = design_given(window, self.variants["row"][indices].tolist())
+        dosages = make_dosages(design, locus.dosages.values)
+        is_own = dosages.residual_squares > MIN_OWN_SHARE * locus.dosages.residual_squares
+        return self._of(replace(locus, design=design, dosages=dosages), is_own)
+
+    @classmethod
+    def _of(cls, locus: Locus, testable: np.ndarray) -> "LocusStatistics":
         (batch,) = locus.batches(max_pairs=1)
         cpg, variant = batch.all_pairs()
-        pairs = Pairs.test(batch, cpg, variant)
-        fit = pairs.least_squares(np.ones(len(cpg), bool))
+        variants = pa.table(batch.identity(cpg, variant)).to_pandas().assign(row=variant)
+        tested = np.flatnonzero(testable[variant])
+        pairs = Pairs.test(batch, cpg[tested], variant[tested])
+        fit = pairs.least_squares(np.ones(len(tested), bool))
         beta_bulk, se_bulk = pairs.bulk(fit)
         w, points = locus.design.proportions.mean(axis=1), points_per_unit(batch.mean_beta[0])
-        variants = pa.table(batch.identity(cpg, variant)).to_pandas()
-        variants = variants.assign(
-            row=variant,
+        tests = pd.DataFrame(index=tested).assign(
             points_se_bulk=np.sqrt(fit.covariance @ w @ w) * points,
             neg_log10_p=neg_log10(pairs.tests.log_p_any),
             neg_log10_p_bulk=neg_log10(pairs.tests.log_p_bulk),
@@ -54,8 +69,8 @@ class LocusStatistics:
             se_bulk=se_bulk,
         )
         se = np.sqrt(np.diagonal(fit.covariance, axis1=1, axis2=2))
-        by_type = (pd.DataFrame(values, columns=dataset.cell_types) for values in (fit.beta, se))
-        return cls(batch, variants, *by_type)
+        by_type = (pd.DataFrame(x, tested, locus.dataset.cell_types) for x in (fit.beta, se))
+        return cls(batch, variants.join(tests), *(one.reindex(variants.index) for one in by_type))
 
     @property
     def cpg_pos(self) -> int:

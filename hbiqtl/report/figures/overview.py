@@ -60,7 +60,7 @@ def type_bars(results: RunResults) -> tuple[Figure, Axes, np.ndarray]:
 
 def sharing(results: RunResults) -> Figure:
     """Bars over a grid of dots, whose rows are the leaves of the lineage."""
-    if len(results.leads) < (1 if results.published else MIN_LEADS_FOR_PATTERNS):
+    if len(results.findings) < (1 if results.published else MIN_LEADS_FOR_PATTERNS):
         few = f"Verdicts on sharing need at least {MIN_LEADS_FOR_PATTERNS} significant CpGs."
         raise NothingToDrawError("No pair passes the threshold." if results.published else few)
     shown, n_types = results.sharing[:SHOWN_PATTERNS], len(results.cell_types)
@@ -79,10 +79,11 @@ def sharing(results: RunResults) -> Figure:
     counts = [count for _, count in shown]
     bars = top.bar(range(len(shown)), counts, 0.66, color=[_KINDS[kind] for kind in kinds])
     top.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8.5)
-    top.set(xlim=(-0.6, len(shown) - 0.4), ylim=(0, 1.12 * max(counts)), xticks=[], ylabel="CpGs")
+    top.set(xlim=(-0.6, len(shown) - 0.4), ylim=(0, 1.12 * max(counts)), xticks=[])
+    top.set_ylabel("Signals" if results.has_signals else "CpGs")
     style.count_axis(top.yaxis)
     keys = [Patch(color=colour, label=kind) for kind, colour in _KINDS.items() if kind in kinds]
-    if rest := len(results.leads) - sum(counts):
+    if rest := len(results.findings) - sum(counts):
         keys.append(Patch(color="none", label=f"Rarer patterns, not shown: {rest:,}"))
     figure.legend(handles=keys, loc="outside upper right", ncols=len(keys), handlelength=0.9)
 

@@ -151,7 +151,7 @@ def _components(results: RunResults, name: str, label: str) -> Figure:
         if own.any():
             text = f"{kind} ({own.sum()})"
             axes.plot(number[own] + 1, strength[own], marker, color=colour, ms=4.5, label=text)
-    axes.set(xlabel=label, ylabel="Variance, over the most by chance", yscale="log")
+    axes.set(xlabel=label, ylabel="Variance, over chance", yscale="log")
     axes.set_ylim(min(0.5, 0.9 * strength.min()) or 0.01, max(2.2, 1.3 * strength.max()))
     axes.yaxis.set(major_locator=LogLocator(subs=[1, 2, 5]), major_formatter="{x:g}")
     axes.minorticks_off()

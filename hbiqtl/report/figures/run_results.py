@@ -1,4 +1,4 @@
-"""A run's calls, in one form whichever of `call`'s two tables they come from."""
+"""A run's findings, in one form whether they are signals or leads from one of `call`'s tables."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,11 +16,11 @@ from hbiqtl.models.attribution.patterns import SURE
 from hbiqtl.models.lineage import Lineage
 from hbiqtl.models.scale import points_per_unit
 from hbiqtl.models.scan.multiple_testing import passes_published
-from hbiqtl.report.figures.reading import flagged_rows, rows_of_cpgs
+from hbiqtl.report.figures.reading import flagged_rows, frame, rows_of_cpgs
 from hbiqtl.report.figures.results import Results
 from hbiqtl.scan.calls import IDENTITY, covers_published
 from hbiqtl.scan.completion import require_complete
-from hbiqtl.store.genes import annotations_of
+from hbiqtl.store.genes import annotations_of, read_gene_spans
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import per_type
 from hbiqtl.store.tables import row_groups, rows_where
@@ -47,7 +47,10 @@ class RunResults(Results):
         self.notes = self.call["notes"]
         self.published, self.covers_published = calls == "published", covers_published(run)
         lineage = Lineage.from_newick(self.notes["lineage"])
-        super().__init__(run, lineage, ("clump", "coloc", "enrich", "replicate"))
+        super().__init__(run, lineage, ("finemap", "clump", "coloc", "enrich", "replicate"))
+        self.has_signals = "finemap" in self.records and not self.published
+        self.noun = "signal" if self.has_signals else "CpG"
+        """What one of `findings` is."""
         self.in_points = self.scan["scale"] != "as-is" and not self.published
         self.unit = "phenotype unit" if self.scan["scale"] == "as-is" else "M-value"
         self.unit = "percentage point" if self.in_points else self.unit
@@ -90,12 +93,41 @@ class RunResults(Results):
             "neg_log10_p", ascending=False, kind="stable", ignore_index=True
         )
 
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        """The signals if there are any to be had, and else the `leads`; in the form of those."""
+        if not self.has_signals:
+            return self.leads.assign(under_probe=False)
+        rows = frame(self.run.path / "signals.parquet")
+        return self._with_calls(rows.assign(under_probe=rows["under_probe"].eq(True))).sort_values(
+            "neg_log10_p", ascending=False, kind="stable", ignore_index=True
+        )
+
+    @cached_property
+    def judged(self) -> pd.DataFrame:
+        """The findings whose cell types can be told, which leaves out the `undecided`."""
+        rows = self.findings
+        doubtful = rows["under_probe"] | rows.get("outside_saturated", False)
+        return rows[~doubtful & rows["types"].astype(bool)]
+
+    def signals_of(self, cpg_id: str) -> pd.DataFrame:
+        if not self.has_signals:
+            return pd.DataFrame()
+        return self.findings[self.findings["cpg_id"] == cpg_id].sort_values("signal")
+
+    def traits_of(self, findings: pd.DataFrame) -> pd.DataFrame:
+        """Their rows of `colocalized`, with `types`. A clump's is no one signal's."""
+        rows, key = self.colocalized, ["cpg_id", "signal"] if self.has_signals else ["cpg_id"]
+        if not {*key} <= {*rows}:
+            rows = rows[:0].assign(signal=0)
+        return rows.merge(findings[[*key, "types"]].reset_index(names="finding"), on=key)
+
     def with_effects(self, leads: pd.DataFrame) -> pd.DataFrame:
-        """Some `leads`, sure to have beta_, sd_ and called_ columns for every type."""
+        """Some `findings`, sure to have beta_, sd_ and called_ columns for every type."""
         if not self.published:
             return leads
         pairs = self.pairs_of(list(leads["cpg_id"]))
-        return leads[[*PAIR_KEY, "types"]].merge(pairs, on=PAIR_KEY)
+        return leads.merge(pairs, "left", PAIR_KEY).set_index(leads.index)
 
     def pairs_of(self, cpg_ids: list[str]) -> pd.DataFrame:
         """The CpGs' pairs that have estimates, with beta_, sd_ and called_ columns."""
@@ -108,18 +140,20 @@ class RunResults(Results):
 
     @cached_property
     def sharing(self) -> list[tuple[Types, int]]:
-        """Significant CpGs by their `types`, the commonest first, but for the `undecided`."""
-        types = self.leads["types"]
-        if not self.published:
-            types = types[~self.leads["outside_saturated"]]
-        return Counter(filter(None, types)).most_common()
+        """The `judged` by their `types`, the commonest first."""
+        return Counter(self.judged["types"]).most_common()
 
     @cached_property
     def undecided(self) -> dict[str, int]:
         if self.published:
             return {}
-        saturated, verdict = self.leads["outside_saturated"], self.leads["verdict"]
-        return {"Saturated": saturated.sum(), "Unresolved": (verdict == "unresolved").sum()}
+        clear = self.findings[~self.findings["under_probe"]]
+        counts = {
+            "Unresolved": (clear["verdict"] == "unresolved").sum(),
+            "Saturated": clear["outside_saturated"].sum(),
+        }
+        under_probe = len(self.findings) - len(clear)
+        return counts | ({"Under probe": under_probe} if under_probe else {})
 
     def points(self, cpg_ids: Sequence[str]) -> np.ndarray:
         """Each CpG's percentage points in a unit of the mixing scale."""
@@ -144,6 +178,10 @@ class RunResults(Results):
         ids = list(cpg_ids)
         genes = annotations_of(self.run, pa.array(ids, pa.string()))["gene"].to_pylist()
         return {one: gene.replace(";", ", ") for one, gene in zip(ids, genes, strict=True) if gene}
+
+    def genes_in(self, chrom: str, start: float, end: float) -> pd.DataFrame:
+        genes = read_gene_spans(self.run).to_pandas()
+        return genes[(genes["chrom"] == chrom) & (genes["end"] > start) & (genes["start"] < end)]
 
     def clade_name(self, types: Types) -> str | None:
         """None where the types are not a node of the lineage; empty for a node without a name."""
