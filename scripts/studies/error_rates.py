@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from hbiqtl.genome.places import window_bounds
+from hbiqtl.models.kernels.products import rounded_columns
 from hbiqtl.models.scale import m_values
 from hbiqtl.models.scan.association import associate
 from hbiqtl.models.scan.design import make_design
@@ -28,12 +29,12 @@ SEEDS, WINDOW, BATCH = range(1, 6), 500_000, 50
 
 def tested(design, y, dosages, first, stop, level=1e-12):
     """The CpG and p_any of each lead, and of all pairs at or below `level`."""
-    cpgs, p = [], []
+    cpgs, p, rounded = [], [], rounded_columns(dosages.values, dosages.mean)
     for start in range(0, len(y), BATCH):
         own = slice(start, start + BATCH)
         model = design, make_responses(design, y[own], y[own]), dosages
         cuts = np.full(len(y[own]), np.log(level))
-        tests = associate(*model, *screen(*model, first[own], stop[own], cuts)[:2])
+        tests = associate(*model, *screen(*model, rounded, first[own], stop[own], cuts)[:2])
         cpgs.append(start + tests.cpg)
         p.append(np.exp(tests.log_p_any))
     return np.concatenate(cpgs), np.concatenate(p)
@@ -58,9 +59,9 @@ def p_of_cpgs(design, y, dosages, first, stop, plain=False):
 
 
 def bisulfite_counts(rng, cpgs, n):
-    """M-values of CpGs that are 1 to 5% methylated, or as far from 100%, at 21 reads each."""
+    """Beta values of CpGs that are 0.3 to 2% methylated, or as far from 100%, at 21 reads each."""
     reads = np.maximum(rng.poisson(21, (cpgs, n)), 1)
-    share = rng.binomial(reads, rng.uniform(0.01, 0.05, (cpgs, 1))) / reads
+    share = rng.binomial(reads, rng.uniform(0.003, 0.02, (cpgs, 1))) / reads
     return np.where(rng.random((cpgs, 1)) < 0.5, share, 1 - share)
 
 
@@ -101,10 +102,8 @@ def null_rows(data, n, seed):
             ratios = null_ratios(design, m_values(draws[0]), dosages, (1e-4, 1e-5, 1e-6))
             false = 0
             for beta in draws:
-                # Other people's genotypes, for another study.
-                order = rng.permutation(n)
-                others = make_dosages(design, np.ascontiguousarray(linked.values[:, order]))
-                p = p_of_cpgs(design, m_values(beta), others, *windows, plain)
+                # In other windows, the same CpGs make another study.
+                p = p_of_cpgs(design, m_values(rng.permutation(beta)), linked, *windows, plain)
                 false += np.nanmin(bh_q_values(p)) <= 0.05
             yield kind, n, "plain" if plain else "ours", *ratios, false
 
