@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from hbiqtl.dataset.cpgs import Cpgs
 from hbiqtl.dataset.sources import Sources
+from hbiqtl.genome.contigs import natural_order
 from hbiqtl.genome.places import between, ranges
 from hbiqtl.inputs.genotypes import (
     Genotypes,
@@ -71,16 +72,36 @@ class StoredGenotypes:
             for cpgs in contigs
             for number in self._bins(*_merged_windows(cpgs.pos, window))
         ]
+        found = self._decode_bins(bins, ["pos"], resources)
+        return {contig: table["pos"].to_numpy() for contig, table in found.items()}
+
+    def everywhere(self, resources: Resources) -> pa.Table:
+        """Decode the whole genome. Returns each variant's pos, variant_id and contig."""
+        # Contig 0 holds the variants that have no known place.
+        keys = sorted(self.reader.contigs.keys() - {"0"}, key=natural_order)
+        bins = [
+            (span.contig, number)
+            for span in self.reader.spans(keys)
+            for number in self._bins(np.array([span.start]), np.array([span.end]))
+        ]
+        return pa.concat_tables(
+            table.append_column("contig", pa.repeat(contig, len(table)))
+            for contig, table in self._decode_bins(bins, ["pos", "variant_id"], resources).items()
+        )
+
+    def _decode_bins(
+        self, bins: list[tuple[str, int]], columns: list[str], resources: Resources
+    ) -> dict[str, pa.Table]:
         count = min(len(bins), TASKS_PER_WORKER * worker_count(resources))
         bounds = pairwise(np.linspace(0, len(bins), count + 1).astype(int).tolist())
-        tasks = [(replace(self), bins[a:b]) for a, b in bounds]
-        found: dict[tuple[str, int], np.ndarray] = {}
-        for positions in run_tasks(_positions, tasks, resources, "Genotypes", DECODER_BYTES):
-            found |= positions
-        by_contig: dict[str, list[np.ndarray]] = {}
+        tasks = [(replace(self), bins[a:b], columns) for a, b in bounds]
+        found: dict[tuple[str, int], pa.Table] = {}
+        for labels in run_tasks(_labels, tasks, resources, "Genotypes", DECODER_BYTES):
+            found |= labels
+        by_contig: dict[str, list[pa.Table]] = {}
         for contig, number in bins:
             by_contig.setdefault(contig, []).append(found[contig, number])
-        return {contig: np.concatenate(parts) for contig, parts in by_contig.items()}
+        return {contig: pa.concat_tables(parts) for contig, parts in by_contig.items()}
 
     def read(self, contig: str, start: int, end: int) -> Variants:
         """The variants whose POS lies from `start` to `end`, inclusive."""
@@ -131,11 +152,13 @@ class StoredGenotypes:
         return Variants(pos.to_numpy(), ids, ref, alt, af.to_numpy(), dosages, dropped, contig)
 
 
-def _positions(
-    task: tuple[StoredGenotypes, list[tuple[str, int]]],
-) -> dict[tuple[str, int], np.ndarray]:
-    genotypes, bins = task
-    return {place: genotypes.bin(*place)[0]["pos"].to_numpy().copy() for place in bins}
+def _labels(
+    task: tuple[StoredGenotypes, list[tuple[str, int]], list[str]],
+) -> dict[tuple[str, int], pa.Table]:
+    genotypes, bins, columns = task
+    tables = (genotypes.bin(*place)[0].select(columns) for place in bins)
+    # Taking copies the columns, so that the rest of a bin is freed.
+    return {place: one.take(np.arange(len(one))) for place, one in zip(bins, tables, strict=True)}
 
 
 def _merged_windows(pos: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError
-from hbiqtl.genome.contigs import HUMAN_AUTOSOMES, contig_key
+from hbiqtl.genome.contigs import HUMAN_AUTOSOMES, contig_key, natural_order
 from hbiqtl.inputs.matrix import Block, Matrix, distinct_rows
 from hbiqtl.inputs.positions import read_positions
 from hbiqtl.inputs.value_range import ValueRange
@@ -153,7 +153,7 @@ def _sorted(index: pa.Table, autosomes: int = HUMAN_AUTOSOMES) -> pa.Table:
     chrom = pc.if_else(pc.greater_equal(index["pos"], 0), index["chrom"], None)
     names = pc.unique(chrom.drop_null())
     keys = [contig_key(name, autosomes) for name in names.to_pylist()]
-    natural = sorted(set(keys), key=lambda key: (not key.isdecimal(), key.zfill(20)))
+    natural = sorted(set(keys), key=natural_order)
     rank_of = {key: rank for rank, key in enumerate(natural)}
     ranks = pa.array([rank_of[key] for key in keys], pa.int32()).take(pc.index_in(chrom, names))
     index = index.append_column("rank", ranks)

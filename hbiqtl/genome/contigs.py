@@ -34,3 +34,8 @@ def count_autosomes(names: Iterable[str]) -> int:
 
 def _goes_beyond(keys: Container[str], number: int) -> bool:
     return any(str(above) in keys for above in range(number + 1, MAX_AUTOSOMES + 1))
+
+
+def natural_order(key: str) -> tuple[bool, str]:
+    """Sorts contigs' keys: the numbers first, by size."""
+    return not key.isdecimal(), key.zfill(20)

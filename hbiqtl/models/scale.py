@@ -51,3 +51,11 @@ def to_mixing_scale(values: np.ndarray, scale: str) -> tuple[np.ndarray, np.ndar
     beta = clipped_beta(values) if scale == "beta" else beta_values(values)
     mean = np.nanmean(beta, axis=1)
     return beta / mixing_divisor(mean)[:, None], mean
+
+
+def type_levels(proportions: np.ndarray, mixing: np.ndarray, mean_beta: np.ndarray) -> np.ndarray:
+    """Each type's mean beta value (or as-is value), by regression on (types, n) proportions."""
+    if (gaps := np.isnan(mixing)).any():
+        mixing = np.where(gaps, np.nanmean(mixing, axis=1, keepdims=True), mixing)
+    levels = np.linalg.solve(proportions @ proportions.T, proportions @ mixing.T)
+    return (levels * np.nan_to_num(mixing_divisor(mean_beta), nan=1)).T

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.genome.places import window_bounds
-from hbiqtl.models.scale import mixing_divisor
+from hbiqtl.models.scale import type_levels
 from hbiqtl.models.scan.association import find_leads
 from hbiqtl.models.scan.emiwls import Prior
 from hbiqtl.models.scan.multiple_testing import published_threshold, published_z
@@ -153,6 +153,7 @@ def _cpg_stats(pairs: Pairs, leads: np.ndarray) -> dict[str, Any]:
 
     status = np.where(absent & (batch.responses.status == 0), len(STATUSES), batch.responses.status)
     least_bulk = np.minimum.reduceat(tests.log_p_bulk, np.searchsorted(tests.cpg, lead.cpg))
+    levels = type_levels(locus.design.proportions, batch.mixing, batch.mean_beta)
     near_first, near_stop = window_bounds(
         locus.variants.pos, batch.cpgs.pos, min(PROBE_REACH, locus.dataset.window)
     )
@@ -170,18 +171,5 @@ def _cpg_stats(pairs: Pairs, leads: np.ndarray) -> dict[str, Any]:
         "neg_log10_p_bulk": spread(neg_log10(least_bulk)),
         "mean_beta": batch.mean_beta,
         "variant_at_cpg": near_stop > near_first,
-        **by_type("level", locus.dataset.cell_types, _levels(batch)),
+        **by_type("level", locus.dataset.cell_types, levels),
     }
-
-
-def _levels(batch: Batch) -> np.ndarray:
-    """Each type's mean beta value (or as-is value), by regression on the proportions."""
-    values, mean = batch.mixing, batch.mean_beta[:, None]
-    if batch.locus.dataset.scale != "as-is":
-        values = values * mixing_divisor(mean)
-    else:
-        mean = np.nanmean(values, axis=1, keepdims=True)
-    if len(batch.responses.gaps):
-        values = np.where(np.isnan(values), mean, values)
-    proportions = batch.locus.design.proportions
-    return np.linalg.solve(proportions @ proportions.T, proportions @ values.T).T

@@ -28,6 +28,37 @@ class Finemap(OnRun, MovedInputs, Sharded):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Trans(OnRun, ChosenCpgs, MovedInputs, Sharded):
+    """Test the whole genome against every CpG, for meQTLs far from their CpG.
+
+    It takes far longer than fit, and `check` estimates how long. Writes trans.parquet and
+    trans_hotspots.parquet into the run folder.
+
+    Example:
+        hbiqtl trans run --exclude-probes cross_reactive.txt
+        hbiqtl trans run --variant-list gwas_hits.txt
+    """
+
+    cpg_list: Path | None = setting(None, reads=True, help="Only these CpGs: one ID a line.")
+    variant: tuple[str, ...] = setting(
+        (), metavar="ID", help="Only this variant, by its ID or as CHROM:POS. Repeats."
+    )
+    variant_list: Path | None = setting(None, reads=True, help="Only these variants: one a line.")
+    exclude_probes: Path | None = setting(
+        None, reads=True, help="CpGs to leave out, such as cross-reactive probes; as in fit."
+    )
+    min_distance: int = setting(
+        5_000_000, minimum=0, maximum=2**31, metavar="BP", help="Pairs this near are not trans."
+    )
+    keep: float = setting(
+        1e-8, minimum=1e-300, maximum=1e-4, help="Keep pairs up to this p, significant or not."
+    )
+    tag_r2: float = setting(
+        0.8, minimum=0.5, maximum=1, help="Variants this alike are screened as one; 1 misses none."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Clump(OnCalls, MovedInputs, Sharded):
     """Group each CpG's significant variants into independent signals.
 

@@ -20,6 +20,7 @@ from hbiqtl.settings.downstream import (
     Export,
     Finemap,
     Replicate,
+    Trans,
 )
 from hbiqtl.settings.markers import EstimateProportions, SelectModels
 from hbiqtl.settings.pipeline import Run
@@ -72,6 +73,7 @@ _TABLE = [
     Stage("fit", Fit, "scan"),
     Stage("call", Call, "results", needs=("fit",)),
     Stage("finemap", Finemap, "results", needs=("call",), on_demand=True),
+    Stage("trans", Trans, "results", needs=("call",)),
     Stage("clump", Clump, "results", needs=("call",), on_demand=True),
     Stage("coloc", Coloc, "rows", needs=("call", "clump")),
     Stage("enrich", Enrich, "rows", needs=("call",)),

@@ -66,7 +66,7 @@ class Genotypes:
         later ones make up for places that had too few.
         """
         keys = self.contigs.keys() - {"0", *PARTLY_HAPLOID}
-        unread = self._spans(sorted(filter(str.isdecimal, keys), key=int) or sorted(keys))
+        unread = self.spans(sorted(filter(str.isdecimal, keys), key=int) or sorted(keys))
         share, passed, seen = _PILOT_SHARE, 0, 0
         while unread and passed < 0.9 * count and seen < count / _MIN_PASS_RATE:
             spans, unread = divide(unread, share * min(_PLACES, max(count / 4, 8))), []
@@ -90,7 +90,8 @@ class Genotypes:
         ends = ("XY", "PAR1", "PAR2", str(self.autosomes + 3))
         return name.upper().removeprefix("CHR") in ends
 
-    def _spans(self, keys: Iterable[str]) -> list[Span]:
+    def spans(self, keys: Iterable[str]) -> list[Span]:
+        """From the first record to the last, for those of these contigs that have any."""
         ends = {
             key: [pos for p in self._parts[key] for pos in extent(p.reader, p.name) or ()]
             for key in keys

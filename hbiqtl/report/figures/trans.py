@@ -1,0 +1,68 @@
+"""The map of trans meQTLs."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hbiqtl.genome.contigs import MAX_AUTOSOMES, contig_key, natural_order
+from hbiqtl.report.figures import style
+from hbiqtl.report.figures.overview import along_genome
+from hbiqtl.report.figures.reading import flagged_rows
+from hbiqtl.report.figures.run_results import RunResults
+from hbiqtl.report.figures.style import FULL, GREY, INK, NothingToDrawError
+
+NAMED_HOTSPOTS = 6
+
+
+def trans_map(results: RunResults) -> Figure:
+    """Each significant lead's variant against its CpG, below the hotspots."""
+    hotspots = results.table("trans", "trans_hotspots")
+    names = ["chrom", "pos", "cpg_chrom", "cpg_pos", "significant", "composition_suspect"]
+    leads = flagged_rows(results.run.path / "trans.parquet", "is_lead", names).query("significant")
+    if leads.empty:
+        raise NothingToDrawError("No trans pair is significant.")
+    figure = style.new_figure(FULL, 7.5)
+    top, axes = figure.subplots(2, sharex=True, height_ratios=[1, 3.2])
+    both = pd.concat([leads[["chrom", "pos"]], hotspots[["chrom", "pos"]]], ignore_index=True)
+    x, at = np.split(
+        along_genome(axes.xaxis, *_ranked(both["chrom"]), both["pos"], "Variant"), [len(leads)]
+    )
+    y = along_genome(axes.yaxis, *_ranked(leads["cpg_chrom"]), leads["cpg_pos"], "CpG")
+    keys = []
+    for suspect, colour, words in (
+        (True, GREY, "Composition suspects"),
+        (False, INK, "Other leads"),
+    ):
+        own = np.flatnonzero(leads["composition_suspect"] == suspect)
+        keys.append(style.key(f"{words} ({len(own):,})", colour))
+        own = own[style.thinned(x[own], y[own], 1500, 800)]
+        style.points(axes, x[own], y[own], colour, 2 if len(x) > 20_000 else 3.5)
+    style.legend_below(figure, keys)
+
+    colours = [
+        GREY if one.composition_suspect else results.colours.get(one.cell_types, INK)
+        for one in hotspots.itertuples()
+    ]
+    top.vlines(at, 0, hotspots["n_cpgs"], colours, linewidth=2)
+    top.set(
+        ylim=(0, 1.5 * np.max(hotspots["n_cpgs"].to_numpy(), initial=10)),
+        ylabel="CpGs of a hotspot",
+    )
+    style.count_axis(top.yaxis)
+    share = (at - axes.get_xlim()[0]) / np.ptp(axes.get_xlim())
+    clear = (i for i in range(len(at)) if (np.abs(share[:i] - share[i]) > 0.13).all())
+    for i, _ in zip(clear, range(NAMED_HOTSPOTS), strict=False):
+        one = hotspots.iloc[i]
+        types = one["cell_types"] if one["n_resolved"] else "unresolved"
+        words = (one["variant_id"], "composition?" if one["composition_suspect"] else types)
+        label = "\n".join(style.short(word, 20) for word in words)
+        side = "left" if share[i] < 0.05 else "right" if share[i] > 0.95 else "center"
+        top.annotate(
+            label, (at[i], one["n_cpgs"]), (0, 3), textcoords="offset points", ha=side, fontsize=8
+        )
+    return figure
+
+
+def _ranked(chrom: pd.Series) -> tuple[np.ndarray, list[str]]:
+    names = sorted(chrom.unique(), key=lambda name: natural_order(contig_key(name, MAX_AUTOSOMES)))
+    return pd.Index(names).get_indexer(chrom), names
