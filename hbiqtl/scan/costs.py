@@ -28,6 +28,11 @@ def scan_seconds(size: Size, keep_p: float = 0, published: bool = False) -> floa
     return per_sample * size.samples + fitted * each_fitted + size.pairs * keep_p * 0.6e-6
 
 
+def trans_seconds(samples: int, cpgs: float, variants: float) -> float:
+    """CPU seconds, where one variant in five is a tag."""
+    return samples * (variants * 40e-9 + cpgs * 100e-9 + cpgs * variants * 3e-12)
+
+
 def result_bytes(size: Size, keep_p: float = 0) -> float:
     pair, evidence = 64 + 16 * size.types, 24 + 4 * size.types * (size.types + 3)
     usual = size.pairs * USUAL_KEPT_SHARE * (pair + evidence)

@@ -98,7 +98,7 @@ class Plot(_OnResults):
     A run        calls, sharing, resolution, manhattan, qq, distance, proportions, swaps,
                  ancestry, factors
     One signal   effects, locus, genotype (this one shows individuals)
-    Downstream   coloc, annotations, gene-sets, replication
+    Downstream   trans, coloc, annotations, gene-sets, replication
     Markers      lineage, panels, heatmap, marker-effects, sex-effects, validation,
                  annotations, gene-sets
 
@@ -120,6 +120,7 @@ class Plot(_OnResults):
         "effects",
         "locus",
         "genotype",
+        "trans",
         "coloc",
         "annotations",
         "gene-sets",

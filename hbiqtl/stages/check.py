@@ -314,6 +314,11 @@ def _costs(
     seconds = costs.scan_seconds(size, settings.keep_p(), settings.keep == "published")
     time = costs.duration(seconds / workers + costs.START_SECONDS)
     cache = (4 * head.rows + 2 * size.records * (passing or 1)) * n
+    far_cpgs = size.cpgs + head.selection.skipped_counts().get("contig_absent", 0) * growth
+    variants = inspection.genotype_files.estimated_records * (passing or 1)
+    trans = (
+        costs.trans_seconds(n, far_cpgs, variants) / workers + costs.START_SECONDS
+    )
     lines = [
         "Estimates for `fit`" + (" on the whole file" if not head.whole else ""),
         f"  Pairs: {'at most ' if passing is None else ''}about {float(f'{size.pairs:.2g}'):,.0f}",
@@ -322,5 +327,6 @@ def _costs(
         f"{size_text(building_bytes(inspection))} to prepare",
         f"  Disk: about {size_text(costs.result_bytes(size, settings.keep_p()))} of results "
         f"and {size_text(cache)} of cache",
+        f"Estimate for `trans`, if wanted: about {costs.duration(trans)} with --jobs {workers}",
     ]
     return "\n".join(lines)

@@ -13,16 +13,7 @@ from hbiqtl.store.schemas import (
     TEXT,
     columns,
     effects,
-)
-
-HOTSPOTS = pa.schema(
-    [
-        *columns(TEXT, "variant_id chrom"),
-        *columns(INTEGER, "pos n_cpgs n_resolved"),
-        ("cell_types", TEXT),
-        ("n_agreeing", INTEGER),
-        ("composition_suspect", FLAG),
-    ]
+    estimates,
 )
 
 
@@ -37,5 +28,19 @@ def trans(cell_types: Sequence[str]) -> pa.Schema:
             ("composition_share", SINGLE),
             ("p_proportions", DOUBLE),
             *effects(cell_types),
+        ]
+    )
+
+
+def hotspots(cell_types: Sequence[str]) -> pa.Schema:
+    return pa.schema(
+        [
+            *columns(TEXT, "variant_id chrom"),
+            *columns(INTEGER, "pos n_cpgs"),
+            ("mean_neg_log10_p", SINGLE),
+            ("composition_suspect", FLAG),
+            *columns(TEXT, "verdict confined_to"),
+            ("verdict_prob", SINGLE),
+            *estimates(cell_types, "beta sd lfsr"),
         ]
     )

@@ -26,7 +26,9 @@ def test_the_tail_holds_on_bisulfite_counts(twins):
     dosages = make_dosages(design, g)
     # Sixty pairs are expected.
     assert null_ratios(design, y, unskewed(dosages), [1e-5])[0] > 2
-    assert 0.1 < null_ratios(design, y, dosages, [1e-5])[0] <= 1.3
+    common, rare = null_ratios(design, y, dosages, [1e-3, 1e-5])
+    assert 0.2 < common <= 1.3
+    assert rare <= 1.3
 
 
 def test_cpgs_p_values_hold_in_ld_and_find_more():

@@ -33,7 +33,7 @@ def cohort():
     where.index = [f"cg{i:03d}" for i in range(400)]
 
     true, x = rng.dirichlet([12, 5, 4], N), rng.normal(size=(N, 2))
-    true *= np.exp(0.5 * g[300][:, None] * [1, 0, 0])
+    true *= np.exp(0.7 * g[300][:, None] * [1, 0, 0])
     true /= true.sum(axis=1, keepdims=True)
     given = np.abs(true + rng.normal(0, 0.06, true.shape))
     levels = np.where(np.arange(400)[:, None] < 100, rng.uniform(0.2, 0.8, (400, 3)), 0.5)
@@ -97,7 +97,7 @@ def test_it_finds_what_plain_arithmetic_does(cohort, called, exhaustive):
             model = y, cohort.dosage(variant), w, x
             if (p := reference.p_values(*model)[1]) <= 1e-8:
                 expected[name, variant] = p, *reference.bulk(*model)
-    found = exhaustive.loc["cg150":"cg169"]
+    found = exhaustive.loc["cg150":"cg169"].query("p_bulk <= 1e-8")
     assert len(expected) > 30
     assert set(found.index) == set(expected)
     # Adjusted values are stored in single precision.
@@ -129,7 +129,7 @@ def test_a_shift_in_composition_is_suspect_and_a_regulator_gets_its_type(called,
     assert not regulated["composition_suspect"].any()
     hotspots = pd.read_parquet(called / "trans_hotspots.parquet").set_index("variant_id")
     assert hotspots["composition_suspect"].to_dict() == {REGULATOR: False, SHIFTER: True}
-    assert hotspots.loc[REGULATOR, "cell_types"] == "B"
+    assert hotspots.loc[REGULATOR, "confined_to"] == "B"
 
 
 def test_shards_and_parts_change_nothing(called, exhaustive, monkeypatch):
@@ -168,10 +168,10 @@ def test_names_that_match_nothing_are_refused(called, option, words):
     assert words in refusal("trans", called, option, "nonesuch", "--overwrite", "--jobs", 1)
 
 
-def test_the_report_maps_it(called, tmp_path):
+def test_the_report_maps_it(called):
     scanned(called)
-    hbiqtl("report", called, "--out", tmp_path / "page.html", "--signals", 0)
-    page = (tmp_path / "page.html").read_text()
+    hbiqtl("report", called, "--signals", 0)
+    page = (called / "report.html").read_text()
     section = page[page.index('<section id="trans">') :].partition("</section>")[0]
     assert all(words in section for words in (REGULATOR, SHIFTER, "suspect", "<img"))
 

@@ -58,7 +58,8 @@ def _choose(calls: Calls, dosages: Dosages, min_rho: float) -> tuple[np.ndarray,
         for u in range(len(near)):
             near[u] *= tag[low + u] == low + u
         best = tag[low + last_largest(near)]
-        if (exact := residual_correlation(dosages, best, v)) >= min_rho:
+        exact = residual_correlation(dosages, best, v)
+        if exact >= min_rho:
             tag[v], rho[v] = best, exact
     return tag, rho
 

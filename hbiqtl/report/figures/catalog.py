@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from hbiqtl.errors import InputError
-from hbiqtl.report.figures import downstream, marker_figures, overview, quality
+from hbiqtl.report.figures import downstream, marker_figures, overview, quality, trans
 from hbiqtl.report.figures.marker_results import MarkerResults
 from hbiqtl.report.figures.results import Results
 from hbiqtl.report.figures.run_results import RunResults
@@ -28,6 +28,7 @@ _OF_RUNS: Figures = {
     "ancestry": quality.ancestry,
     "factors": quality.factors,
     "swaps": quality.swaps,
+    "trans": trans.trans_map,
     "coloc": downstream.coloc,
     "replication": downstream.replication,
 }

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -127,7 +128,10 @@ def manhattan(results: RunResults) -> Figure:
     figure = style.new_figure(FULL, 3.6)
     axes = figure.subplots()
     contig, names = pd.factorize(cpgs["chrom"])
-    x, y = _along_genome(axes, contig, list(names), cpgs["cpg_pos"]), cpgs["neg_log10_p"].to_numpy()
+    x, y = (
+        along_genome(axes.xaxis, contig, list(names), cpgs["cpg_pos"], "CpG"),
+        cpgs["neg_log10_p"].to_numpy(),
+    )
     significant = cpgs["significant"].to_numpy()
     shades = {False: (GREY, style.MIST), True: ("#1b2f5b", style.ACCENT)}
     for found, colours in shades.items():
@@ -151,10 +155,12 @@ def manhattan(results: RunResults) -> Figure:
     return figure
 
 
-def _along_genome(axes: Axes, contig: np.ndarray, names: list[str], pos: pd.Series) -> np.ndarray:
-    """Each CpG's place on the x axis, which is labelled to match."""
+def along_genome(
+    axis: Axis, contig: np.ndarray, names: list[str], pos: pd.Series, what: str
+) -> np.ndarray:
+    """Each position's place on an axis, which is labelled to match."""
     if len(names) == 1:
-        axes.set_xlabel(f"CpG position on {chromosome(names[0])} (Mb)")
+        axis.set_label_text(f"{what} position on {chromosome(names[0])} (Mb)")
         return pos.to_numpy() / 1e6
     first, last = pos.groupby(contig).agg(["min", "max"]).to_numpy().T
     lengths = last - first + 1
@@ -168,8 +174,9 @@ def _along_genome(axes: Axes, contig: np.ndarray, names: list[str], pos: pd.Seri
         reach = end * (len(label) + 0.4) * 0.004
         if centre - reach >= free or not ticks:
             ticks[centre], free = label, centre + reach
-    axes.set_xticks(list(ticks), ticks.values())
-    axes.set(xlim=(0, end), xlabel="CpG position, by chromosome")
+    axis.set_ticks(list(ticks), list(ticks.values()))
+    axis.set_label_text(f"{what} position, by chromosome")
+    axis.axes.set(**{"xlim" if axis is axis.axes.xaxis else "ylim": (0, end)})
     return (starts - first)[contig] + pos.to_numpy()
 
 

@@ -40,7 +40,7 @@ def trans_map(results: RunResults) -> Figure:
     style.legend_below(figure, keys)
 
     colours = [
-        GREY if one.composition_suspect else results.colours.get(one.cell_types, INK)
+        GREY if one.composition_suspect else results.colours.get(one.confined_to, INK)
         for one in hotspots.itertuples()
     ]
     top.vlines(at, 0, hotspots["n_cpgs"], colours, linewidth=2)
@@ -53,9 +53,9 @@ def trans_map(results: RunResults) -> Figure:
     clear = (i for i in range(len(at)) if (np.abs(share[:i] - share[i]) > 0.13).all())
     for i, _ in zip(clear, range(NAMED_HOTSPOTS), strict=False):
         one = hotspots.iloc[i]
-        types = one["cell_types"] if one["n_resolved"] else "unresolved"
-        words = (one["variant_id"], "composition?" if one["composition_suspect"] else types)
-        label = "\n".join(style.short(word, 20) for word in words)
+        types = one["confined_to"] if one["verdict"] == "confined" else one["verdict"]
+        lines = (one["variant_id"], "composition?" if one["composition_suspect"] else types)
+        label = "\n".join(style.short(line, 20) for line in lines)
         side = "left" if share[i] < 0.05 else "right" if share[i] > 0.95 else "center"
         top.annotate(
             label, (at[i], one["n_cpgs"]), (0, 3), textcoords="offset points", ha=side, fontsize=8

@@ -15,7 +15,7 @@ from hbiqtl.stages.trans.finish import write_tables
 from hbiqtl.stages.trans.variants import Plan
 from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.folder import Draft
-from hbiqtl.store.trans import trans
+from hbiqtl.store.trans import hotspots, trans
 
 LEVEL = 0.05
 
@@ -36,11 +36,12 @@ def run(settings: Trans) -> Result:
     def finish(tables: ChunkedTables, draft: Draft) -> None:
         sizes = {"cpgs": n_cpgs, "variants": plan.bounds[-1], "n_tests": plan.n_tests}
         draft.notes = sizes | {"threshold": threshold} | tables.totals()
-        draft.notes |= write_tables(tables, plan, schema, draft)
+        draft.notes |= write_tables(tables, plan.contigs, schemas["trans"], draft)
         shutil.rmtree(run.cache.place("trans", tables.id), ignore_errors=True)
 
-    schema, memory = trans(run.folder.cell_types), WORKER_BASE_BYTES + DOSAGE_BYTES
-    work = Work("Trans", scan_chunk, prepare, {"trans": schema}, plan.costs, memory)
+    types, memory = run.folder.cell_types, WORKER_BASE_BYTES + DOSAGE_BYTES
+    schemas = {"trans": trans(types), "hotspots": hotspots(types)}
+    work = Work("Trans", scan_chunk, prepare, schemas, plan.costs, memory)
     return map_stage(work, run.folder, "trans", settings, ["call"], finish, _summary)
 
 

@@ -19,6 +19,7 @@ from hbiqtl.models.scan.design import make_design
 from hbiqtl.models.scan.dosages import Dosages
 from hbiqtl.models.scan.least_squares import least_squares
 from hbiqtl.models.trans import composition
+from hbiqtl.models.trans.hotspots import MIN_CPGS, Pools
 from hbiqtl.models.trans.tags import make_tags, screen_tags
 from hbiqtl.scan.effects import EffectModel, Evidence
 from hbiqtl.scan.pairs import neg_log10
@@ -51,6 +52,7 @@ def scan_chunk(job: Job, chunk: int, writers: Writers) -> Counter[str]:
         return counts
     design, stored = trans_design(job.run.dataset), StoredCpgs(job.cpgs)
     tags = make_tags(dosages, design.residual_df, job.keep_p, job.settings.tag_r2)
+    pools = Pools(*dosages.values.shape)
     for cpgs, rows, values in stored.parts():
         first, stop = window_bounds(variants.pos, cpgs["pos"].to_numpy(), job.settings.min_distance)
         stop = np.where(pc.equal(cpgs["contig"], plan.contigs[chunk]).to_numpy(), stop, first)
@@ -61,9 +63,12 @@ def scan_chunk(job: Job, chunk: int, writers: Writers) -> Counter[str]:
         far = (variant < first[cpg]) | (variant >= stop[cpg])
         for own, pairs in _by_batch(job, cpg[far], variant[far]):
             adjusted = Adjusted.of(job.run.dataset, values[own])
-            if columns := _test(job, cpgs.take(own), adjusted, variants, dosages, *pairs):
+            if columns := _test(job, cpgs.take(own), adjusted, variants, dosages, pools, *pairs):
                 writers["trans"].add(columns)
                 counts.update(kept=len(columns["pos"]), significant=columns["significant"].sum())
+    hot = np.flatnonzero(pools.cpgs >= MIN_CPGS)
+    for part in batches(design, len(hot)):
+        writers["hotspots"].add(_hotspots(job, variants, dosages, pools, hot[part]))
     return counts
 
 
@@ -83,10 +88,11 @@ def _test(
     adjusted: Adjusted,
     variants: Variants,
     dosages: Dosages,
+    pools: Pools,
     cpg: np.ndarray,
     variant: np.ndarray,
 ) -> dict[str, Any] | None:
-    """The columns of those pairs that are kept, if any is."""
+    """The columns of those pairs that are kept, if any is. The significant ones join `pools`."""
     dataset, (mixing, mean_beta, responses) = job.run.dataset, adjusted
     design = trans_design(dataset)
     tests = associate(design, responses, dosages, cpg, variant)
@@ -98,27 +104,52 @@ def _test(
     beta, se = bulk_effects(design, responses, dosages, tests, fit)
     levels = type_levels(design.proportions, mixing, mean_beta)[cpg]
     evidence = Evidence(fit.beta, fit.covariance, dosages.sd[variant], mean_beta[cpg], levels)
+    signs, strength = _composition(job, adjusted, dosages, cpg, variant), neg_log10(tests.log_p_bulk)
+    pooled, significant = (cpg, variant, beta, strength, signs["composition_suspect"]), p <= job.threshold
+    pools.add(responses.residuals[:, 1], *(values[significant] for values in pooled))
     cpgs = cpgs.take(cpg)
     chrom = pa.array([dataset.contigs.get(key) for key in cpgs["contig"].to_pylist()], pa.string())
     return {
         "cpg_id": cpgs["cpg_id"],
         "cpg_chrom": pc.coalesce(chrom, cpgs["chrom"]),
         "cpg_pos": cpgs["pos"],
+        **_identity(job, variants, variant),
+        "n": responses.n[cpg],
+        "p_bulk": p,
+        "neg_log10_p": strength,
+        "beta_bulk": beta,
+        "se_bulk": se,
+        "significant": significant,
+        "is_lead": pa.nulls(len(cpg)),
+        **signs,
+        **job.model.attribute(evidence).columns,
+    }
+
+
+def _hotspots(
+    job: Job, variants: Variants, dosages: Dosages, pools: Pools, variant: np.ndarray
+) -> dict[str, Any]:
+    fit, cpgs = pools.fit(trans_design(job.run.dataset), dosages, variant), pools.cpgs[variant]
+    # An average of CpGs with either sign has no level of methylation.
+    unknown = np.full(fit.beta.shape, np.nan)
+    evidence = Evidence(fit.beta, fit.covariance, dosages.sd[variant], unknown[:, 0], unknown)
+    return {
+        **_identity(job, variants, variant),
+        "n_cpgs": cpgs,
+        "mean_neg_log10_p": pools.neg_log10_p[variant] / cpgs,
+        "composition_suspect": 2 * pools.suspects[variant] >= cpgs,
+        **job.model.attribute(evidence).columns,
+    }
+
+
+def _identity(job: Job, variants: Variants, variant: np.ndarray) -> dict[str, Any]:
+    return {
         "variant_id": variants.ids.take(variant),
-        "chrom": pa.repeat(dataset.contigs[variants.contig], len(cpg)),
+        "chrom": pa.repeat(job.run.dataset.contigs[variants.contig], len(variant)),
         "pos": variants.pos[variant],
         "ref": variants.ref.take(variant),
         "alt": variants.alt.take(variant),
         "af": variants.af[variant],
-        "n": responses.n[cpg],
-        "p_bulk": p,
-        "neg_log10_p": neg_log10(tests.log_p_bulk),
-        "beta_bulk": beta,
-        "se_bulk": se,
-        "significant": p <= job.threshold,
-        "is_lead": pa.nulls(len(cpg)),
-        **_composition(job, adjusted, dosages, cpg, variant),
-        **job.model.attribute(evidence).columns,
     }
 
 

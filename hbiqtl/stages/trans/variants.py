@@ -79,8 +79,8 @@ def _count(task: tuple[OpenRun, Path, int, int]) -> float:
 
 
 def _bounds(variants: pa.Table, n_samples: int) -> list[int]:
-    # Dosages are held three times over: as read, as chosen, and as tags.
-    most, bounds = max(min(MAX_CHUNK_VARIANTS, DOSAGE_BYTES // (12 * n_samples)), 1), [0]
+    # Dosages are held four times over: as read, as chosen, as tags, and in hotspots' sums.
+    most, bounds = max(min(MAX_CHUNK_VARIANTS, DOSAGE_BYTES // (16 * n_samples)), 1), [0]
     for stop in pc.run_end_encode(variants["contig"].combine_chunks()).run_ends.to_pylist():
         count = math.ceil((stop - bounds[-1]) / most)
         bounds += np.linspace(bounds[-1], stop, count + 1).round().astype(int)[1:].tolist()
