@@ -316,9 +316,7 @@ def _costs(
     cache = (4 * head.rows + 2 * size.records * (passing or 1)) * n
     far_cpgs = size.cpgs + head.selection.skipped_counts().get("contig_absent", 0) * growth
     variants = inspection.genotype_files.estimated_records * (passing or 1)
-    trans = (
-        costs.trans_seconds(n, far_cpgs, variants) / workers + costs.START_SECONDS
-    )
+    trans = costs.trans_seconds(n, far_cpgs, variants) / workers + costs.START_SECONDS
     lines = [
         "Estimates for `fit`" + (" on the whole file" if not head.whole else ""),
         f"  Pairs: {'at most ' if passing is None else ''}about {float(f'{size.pairs:.2g}'):,.0f}",

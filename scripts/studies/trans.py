@@ -113,7 +113,13 @@ def main():
         rows = [planted(options.data, options.work / "planted", seed) for seed in SEEDS]
         recall, hotspots = zip(*rows, strict=True)
         show(["Seed", "Pairs at 1e-10", "Found, %", "At 1e-8, %", "Identical"], recall)
-        names = ["Shifter's pairs flagged", "By their share", "Regulator's", "Its cell types", "Pairs that say so"]
+        names = [
+            "Shifter's pairs flagged",
+            "By their share",
+            "Regulator's",
+            "Its cell types",
+            "Pairs that say so",
+        ]
         show(["Seed", *names], hotspots)
     if options.part != "planted":
         rows = [null(options.data, options.work / f"null{twins}", twins) for twins in (0, 200)]

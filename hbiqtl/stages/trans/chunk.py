@@ -104,8 +104,14 @@ def _test(
     beta, se = bulk_effects(design, responses, dosages, tests, fit)
     levels = type_levels(design.proportions, mixing, mean_beta)[cpg]
     evidence = Evidence(fit.beta, fit.covariance, dosages.sd[variant], mean_beta[cpg], levels)
-    signs, strength = _composition(job, adjusted, dosages, cpg, variant), neg_log10(tests.log_p_bulk)
-    pooled, significant = (cpg, variant, beta, strength, signs["composition_suspect"]), p <= job.threshold
+    signs, strength = (
+        _composition(job, adjusted, dosages, cpg, variant),
+        neg_log10(tests.log_p_bulk),
+    )
+    pooled, significant = (
+        (cpg, variant, beta, strength, signs["composition_suspect"]),
+        p <= job.threshold,
+    )
     pools.add(responses.residuals[:, 1], *(values[significant] for values in pooled))
     cpgs = cpgs.take(cpg)
     chrom = pa.array([dataset.contigs.get(key) for key in cpgs["contig"].to_pylist()], pa.string())

@@ -10,7 +10,14 @@ import pyarrow as pa
 from hbiqtl.models.scan.association import find_leads
 from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.folder import Draft
-from hbiqtl.store.tables import RowWriter, column_of, columns_of, read_parquet, row_groups, write_parquet
+from hbiqtl.store.tables import (
+    RowWriter,
+    column_of,
+    columns_of,
+    read_parquet,
+    row_groups,
+    write_parquet,
+)
 
 LOCUS = 1_000_000
 SHOWN_HOTSPOTS = 5
