@@ -39,7 +39,7 @@ def hotspots(cell_types: Sequence[str]) -> pa.Schema:
             *columns(INTEGER, "pos n_cpgs"),
             ("mean_neg_log10_p", SINGLE),
             ("composition_suspect", FLAG),
-            *columns(TEXT, "verdict confined_to"),
+            *columns(TEXT, "called_in verdict confined_to"),
             ("verdict_prob", SINGLE),
             *estimates(cell_types, "beta sd lfsr"),
         ]

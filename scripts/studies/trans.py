@@ -14,7 +14,7 @@ import hbiqtl
 from scripts.studies.error_rates import SEEDS, show
 from scripts.studies.realistic import CELL_TYPES, Realistic
 
-SHIFT = pd.Series({"Neu": 0.03, "CD4T": -0.015, "CD8T": -0.005, "NK": -0.005, "B": -0.005})
+SHIFT = pd.Series({"Neu": 0.1, "CD4T": -0.04, "CD8T": -0.02, "NK": -0.02, "B": -0.02})
 """What an allele does to the true proportions."""
 REGULATED = "CD4T"
 
@@ -97,8 +97,8 @@ def planted(data, work, seed):
             f"{shifted['composition_suspect'].sum()} of {len(shifted)}",
             (shifted["composition_share"] >= 0.5).sum(),
             f"{regulated['composition_suspect'].sum()} of {len(regulated)}",
+            nearest["called_in"],
             nearest["confined_to"] if nearest["verdict"] == "confined" else nearest["verdict"],
-            (regulated["confined_to"] == REGULATED).sum(),
         ),
     )
 
@@ -117,8 +117,8 @@ def main():
             "Shifter's pairs flagged",
             "By their share",
             "Regulator's",
-            "Its cell types",
-            "Pairs that say so",
+            "Called in",
+            "Verdict",
         ]
         show(["Seed", *names], hotspots)
     if options.part != "planted":

@@ -129,7 +129,7 @@ def test_a_shift_in_composition_is_suspect_and_a_regulator_gets_its_type(called,
     assert not regulated["composition_suspect"].any()
     hotspots = pd.read_parquet(called / "trans_hotspots.parquet").set_index("variant_id")
     assert hotspots["composition_suspect"].to_dict() == {REGULATOR: False, SHIFTER: True}
-    assert hotspots.loc[REGULATOR, "confined_to"] == "B"
+    assert hotspots.loc[REGULATOR, ["called_in", "confined_to"]].tolist() == ["B", "B"]
 
 
 def test_shards_and_parts_change_nothing(called, exhaustive, monkeypatch):

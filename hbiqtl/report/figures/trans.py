@@ -40,7 +40,7 @@ def trans_map(results: RunResults) -> Figure:
     style.legend_below(figure, keys)
 
     colours = [
-        GREY if one.composition_suspect else results.colours.get(one.confined_to, INK)
+        GREY if one.composition_suspect else results.colours.get(one.called_in, INK)
         for one in hotspots.itertuples()
     ]
     top.vlines(at, 0, hotspots["n_cpgs"], colours, linewidth=2)
@@ -53,7 +53,8 @@ def trans_map(results: RunResults) -> Figure:
     clear = (i for i in range(len(at)) if (np.abs(share[:i] - share[i]) > 0.13).all())
     for i, _ in zip(clear, range(NAMED_HOTSPOTS), strict=False):
         one = hotspots.iloc[i]
-        types = one["confined_to"] if one["verdict"] == "confined" else one["verdict"]
+        types = one["called_in"] if pd.notna(one["called_in"]) else "no type called"
+        types = "shared" if one["verdict"] == "shared" else types
         lines = (one["variant_id"], "composition?" if one["composition_suspect"] else types)
         label = "\n".join(style.short(line, 20) for line in lines)
         side = "left" if share[i] < 0.05 else "right" if share[i] > 0.95 else "center"

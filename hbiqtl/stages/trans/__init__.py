@@ -58,7 +58,10 @@ def _summary(notes: dict[str, Any]) -> str:
     ]
     lines = [text_table(["Trans meQTLs", "Count"], rows)]
     if notes["top_hotspots"]:
-        lines += ["", text_table(["Hotspot", "CpGs", "Cell types"], notes["top_hotspots"])]
+        lines += [
+            "",
+            text_table(["Hotspot", "CpGs", "Called in", "Verdict"], notes["top_hotspots"]),
+        ]
     if notes["leads"]:
         lines += [
             "",

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from hbiqtl.genome.places import window_bounds
 from hbiqtl.inputs.genotypes import Variants
+from hbiqtl.models.attribution.__init__ import CALL_LFSR
 from hbiqtl.models.scale import type_levels
 from hbiqtl.models.scan.association import associate
 from hbiqtl.models.scan.bulk import bulk_effects
@@ -139,12 +141,15 @@ def _hotspots(
     # An average of CpGs with either sign has no level of methylation.
     unknown = np.full(fit.beta.shape, np.nan)
     evidence = Evidence(fit.beta, fit.covariance, dosages.sd[variant], unknown[:, 0], unknown)
+    effects, types = job.model.attribute(evidence).columns, job.model.cell_types
+    called = np.stack([effects[f"lfsr_{name}"] < CALL_LFSR for name in types], axis=1)
     return {
         **_identity(job, variants, variant),
         "n_cpgs": cpgs,
         "mean_neg_log10_p": pools.neg_log10_p[variant] / cpgs,
         "composition_suspect": 2 * pools.suspects[variant] >= cpgs,
-        **job.model.attribute(evidence).columns,
+        "called_in": ["+".join(compress(types, row)) or None for row in called],
+        **effects,
     }
 
 

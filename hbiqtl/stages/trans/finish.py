@@ -46,7 +46,9 @@ def write_tables(
     hotspots = pa.concat_tables(found).sort_by([("n_cpgs", "descending")])
     write_parquet(draft.path("trans_hotspots.parquet"), hotspots)
     top = hotspots[:SHOWN_HOTSPOTS].to_pylist()
-    shown = [(one["variant_id"], one["n_cpgs"], _words(one)) for one in top]
+    shown = [
+        (one["variant_id"], one["n_cpgs"], one["called_in"] or "none", _verdict(one)) for one in top
+    ]
     return {**counts, "hotspots": len(hotspots), "top_hotspots": shown}
 
 
@@ -71,7 +73,7 @@ def _one_to_a_locus(hotspots: pa.Table) -> pa.Table:
     return hotspots.filter(taken)
 
 
-def _words(hotspot: dict[str, Any]) -> str:
+def _verdict(hotspot: dict[str, Any]) -> str:
     if hotspot["composition_suspect"]:
         return "composition suspect"
-    return hotspot["confined_to"] or hotspot["verdict"]
+    return f"confined to {hotspot['confined_to']}" if hotspot["confined_to"] else hotspot["verdict"]
