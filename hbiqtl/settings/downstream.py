@@ -54,7 +54,7 @@ class Trans(OnRun, ChosenCpgs, MovedInputs, Sharded):
         1e-8, minimum=1e-300, maximum=1e-4, help="Keep pairs up to this p, significant or not."
     )
     tag_r2: float = setting(
-        0.8, minimum=0.5, maximum=1, help="Variants this alike are screened as one; 1 misses none."
+        0.5, minimum=0.3, maximum=1, help="Variants this alike are screened as one; 1 misses none."
     )
 
 

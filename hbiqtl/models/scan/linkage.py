@@ -82,16 +82,15 @@ def call_correlations(calls: Calls, v: int, low: int, sums: np.ndarray, out: np.
 
 
 @kernel
-def residual_correlation(dosages: Dosages, u: int, v: int) -> float:
-    """Its size, for what the covariates leave of two variants."""
-    values, fitted, total = dosages.values, dosages.fitted, 0.0
-    mean_u, mean_v = dosages.mean[u], dosages.mean[v]
-    for t in range(values.shape[1]):
-        total += (values[u, t] - mean_u) * (values[v, t] - mean_v)
-    for a in range(fitted.shape[1]):
-        total -= fitted[u, a] * fitted[v, a]
-    squares = dosages.residual_squares
-    return min(abs(total) / math.sqrt(squares[u] * squares[v]), 1.0)
+def residual_correlation(these: Dosages, u: int, those: Dosages, v: int) -> float:
+    """Of what the covariates leave of two variants."""
+    mean_u, mean_v, total = these.mean[u], those.mean[v], 0.0
+    for t in range(these.values.shape[1]):
+        total += (these.values[u, t] - mean_u) * (those.values[v, t] - mean_v)
+    for a in range(these.fitted.shape[1]):
+        total -= these.fitted[u, a] * those.fitted[v, a]
+    total /= math.sqrt(these.residual_squares[u] * those.residual_squares[v])
+    return min(max(total, -1.0), 1.0)
 
 
 @kernel
@@ -111,7 +110,7 @@ def _count(
                     low = max(start, v - NEIGHBOURS)
                     call_correlations(calls, v, low, sums, near[: v - low])
                     partner[v] = low + last_largest(near[: v - low])
-                    rho = residual_correlation(dosages, partner[v], v)
+                    rho = abs(residual_correlation(dosages, partner[v], dosages, v))
                     chance = math.erf(z * math.sqrt((1 - rho) / (1 + rho) / 2))
                     weight[v] = int(chance * WEIGHT_STEPS + 0.5)
             total += weight[v]

@@ -53,7 +53,7 @@ def scan_chunk(job: Job, chunk: int, writers: Writers) -> Counter[str]:
     if not len(variants):
         return counts
     design, stored = trans_design(job.run.dataset), StoredCpgs(job.cpgs)
-    tags = make_tags(dosages, design.residual_df, job.keep_p, job.settings.tag_r2)
+    tags = make_tags(design, dosages, job.keep_p, job.settings.tag_r2)
     pools = Pools(*dosages.values.shape)
     for cpgs, rows, values in stored.parts():
         first, stop = window_bounds(variants.pos, cpgs["pos"].to_numpy(), job.settings.min_distance)
