@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from hbiqtl.genome.places import window_bounds
 from hbiqtl.inputs.genotypes import Variants
-from hbiqtl.models.attribution.__init__ import CALL_LFSR
+from hbiqtl.models.attribution import CALL_LFSR
 from hbiqtl.models.scale import type_levels
 from hbiqtl.models.scan.association import associate
 from hbiqtl.models.scan.bulk import bulk_effects
