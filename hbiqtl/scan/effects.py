@@ -69,6 +69,18 @@ class Evidence(NamedTuple):
     def estimable(self) -> np.ndarray:
         return np.flatnonzero(np.isfinite(self.b[:, 0]))
 
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Variants in perfect LD, a third of all, have the same estimates. This gives one
+        estimable row of each kind, and for every row the one that stands for it.
+        """
+        _, first, kind = np.unique(self.b[:, 0], return_index=True, return_inverse=True)
+        twins, own = first[kind], np.arange(len(kind))
+        for values in (self.b, self.v, self.dosage_sd, self.sorted_cells):
+            if values is not None:
+                same = (values == values[twins]).all(axis=tuple(range(1, values.ndim)))
+                twins = np.where(same, twins, own)
+        return np.flatnonzero((twins == own) & np.isfinite(self.b[:, 0])), twins
+
 
 class Effects(NamedTuple):
     columns: dict[str, Any]
@@ -183,18 +195,18 @@ class EffectModel:
 
     def _posterior(self, evidence: Evidence) -> tuple[Posterior, np.ndarray]:
         """With the test of heterogeneity, and NaN where there is no estimate."""
-        count, estimable = len(evidence.b), evidence.estimable()
+        count, (distinct, twins) = len(evidence.b), evidence.distinct()
         mean, sd, lfsr = np.full((3, *evidence.b.shape), np.nan)
         likeliest, everywhere, p_heterogeneity = np.full((3, count), np.nan)
         within = np.full((count, len(self.patterns.nodes)), np.nan)
         found = Posterior(mean, sd, lfsr, np.zeros(count, int), likeliest, within, everywhere)
-        for start in range(0, len(estimable), BLOCK):
-            estimates = evidence.per_sd(rows := estimable[start : start + BLOCK])
+        for start in range(0, len(distinct), BLOCK):
+            estimates = evidence.per_sd(rows := distinct[start : start + BLOCK])
             p_heterogeneity[rows] = estimates.heterogeneity()
             if self.attribution is not None:
                 for whole, own in zip(found, self.attribution.posterior(estimates), strict=True):
                     whole[rows] = own
-        return found, p_heterogeneity
+        return Posterior(*(values[twins] for values in found)), p_heterogeneity[twins]
 
     def _names(self, groups: np.ndarray) -> list[str]:
         types = self.cell_types

@@ -157,6 +157,24 @@ def test_a_verdict_names_the_smallest_sure_node():
     assert_allclose(probability, [0.95, 0.9, 0.92, np.nan])
 
 
+def test_only_pairs_with_the_very_same_estimates_share_a_posterior():
+    b, v = np.array([[1.0, 2], [1, 3], [1, 2], [1, 2], [np.nan] * 2]), np.ones((5, 2, 2))
+    v[3, 1, 1] = 2
+    distinct, twins = Evidence(b, v, np.ones(5), np.ones(5), b).distinct()
+    assert (distinct.tolist(), twins.tolist()) == ([0, 1, 3], [0, 1, 0, 3, 4])
+
+
+def test_the_uncertainty_of_trades_and_the_slack_widen_the_estimates():
+    (b, v, _), _, w, _ = leads(count=3)
+    leakage = replace(Leakage.none(v, w), trades=np.full(15, 0.03))
+    inverse = np.linalg.inv(leakage.matrix)
+    for one, given, beta, s in zip(b, v, *leakage.undone(b, v), strict=True):
+        moves = [(replace(leakage, trades=x).matrix - np.eye(6)) @ beta for x in np.eye(15)]
+        added = 0.15**2 * np.transpose(moves) @ moves + (0.05 * one @ w) ** 2 * np.eye(6)
+        assert_allclose(leakage.matrix @ beta, one)
+        assert_allclose(s, inverse @ (given + added) @ inverse.T)
+
+
 def test_columns_are_in_points_and_know_what_the_scale_allows(tmp_path):
     estimates, _, w, _ = leads(count=300)
     learned = Attribution.learn(estimates, PATTERNS, w)

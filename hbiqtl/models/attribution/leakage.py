@@ -9,6 +9,7 @@ D scales each type's effects, so that graded biology is not taken for error.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -70,11 +71,19 @@ class Leakage:
 
     def undone(self, b: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Estimates of beta itself, with covariances that allow for the uncertainty of L."""
-        inverse, u, d = np.linalg.inv(self.matrix), self.directions, _differences(b.shape[1])
-        beta, each = b @ inverse.T, u[:, :, None] * d[:, None]
+        inverse, added = self._undoing
+        beta = b @ inverse.T
+        products = (beta[:, :, None] * beta[:, None]).reshape(len(b), len(added))
+        return beta, transformed(v, inverse) + (products @ added).reshape(v.shape)
+
+    @cached_property
+    def _undoing(self) -> tuple[np.ndarray, np.ndarray]:
+        """L^-1, and the linear map from beta beta' to the variance of the slack and of x."""
+        inverse, w = np.linalg.inv(self.matrix), self.mean_proportions
+        each = (self.directions @ inverse.T)[:, :, None] * _differences(len(w))[:, None]
         spread = np.tensordot(each, np.tensordot(self.uncertainty, each, 1), (0, 0))
-        added = np.tensordot(beta[:, :, None] * beta[:, None], spread, ((1, 2), (1, 3)))
-        return beta, transformed(self.with_slack(b, v) + added, inverse)
+        slack = SLACK**2 * np.outer(np.outer(w, w), inverse @ inverse.T)
+        return inverse, spread.transpose(1, 3, 0, 2).reshape(slack.shape) + slack
 
     def fitted(self, b: np.ndarray, s: np.ndarray, prior: Components, trading: bool) -> "Leakage":
         """A few steps up the leads' likelihood, with the scores' outer products for a Hessian.

@@ -20,7 +20,7 @@ FAMILY_CORRELATIONS = (1.0, 0.75)
 """For a family of several patterns."""
 PSEUDO_OBSERVATIONS = 10
 MIN_LEADS_FOR_PATTERNS = 30
-MERGED_WEIGHT = 0.02
+MERGED_WEIGHT = 0.03
 WIDE_STEPS, NARROW_STEPS, NARROW_WEIGHTS = 8, 60, 150
 
 
@@ -59,13 +59,14 @@ class Mixture:
 
     def components(self) -> Components:
         """Their columns are the patterns. Most weigh next to nothing, and a pattern's lightest
-        become one, of their total weight and mean covariance; a family's lightest are dropped.
+        become one, of their total weight and mean covariance. A family's lightest are dropped,
+        and its dear ones, of full rank, are merged over the scales.
         """
         (shares, _, r, variances, column), pattern = self._grid
         weights, ordered = shares * self.weights[column], np.sort(self.weights)
         light = self.weights[column] < ordered[np.searchsorted(ordered.cumsum(), MERGED_WEIGHT)]
-        kept = ~light | (shares == 1)
-        keys = (2 * pattern + (r < 1)) * (len(ordered) + 1) + np.where(light, 0, column + 1)
+        kept, merged = ~light | (shares == 1), light | (shares < 1) & (r < 1)
+        keys = (2 * pattern + (r < 1)) * (len(ordered) + 1) + np.where(merged, 0, column + 1)
         _, first, group = np.unique(keys[kept], return_index=True, return_inverse=True)
         total, variance, covariance = (
             np.bincount(group, (weights * x)[kept]) for x in (1, variances, variances * r)
