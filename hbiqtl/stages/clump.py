@@ -15,7 +15,7 @@ from hbiqtl.settings.downstream import Clump
 from hbiqtl.store.chunks import ChunkedTables, Writers
 from hbiqtl.store.downstream import CLUMP_MEMBERS, CLUMPS
 from hbiqtl.store.folder import Draft
-from hbiqtl.store.tables import RowWriter, columns_of, read_parquet
+from hbiqtl.store.tables import RowWriter, columns_of
 
 _SCHEMAS = {"clumps": CLUMPS, "clump_members": CLUMP_MEMBERS}
 _UNITS = ("cpgs", "pairs", "clumps")
@@ -47,8 +47,7 @@ def _join(tables: ChunkedTables, draft: Draft) -> None:
     for name, schema in _SCHEMAS.items():
         with RowWriter(draft.path(f"{name}.parquet"), schema) as writer:
             before = 0
-            for chunk in range(tables.n_chunks):
-                rows = read_parquet(tables.path(name, chunk))
+            for rows in tables.rows(name):
                 numbers = rows["clump_id"].to_numpy()
                 writer.add(columns_of(rows) | {"clump_id": numbers + before})
                 before += numbers.max(initial=-1) + 1

@@ -15,7 +15,7 @@ from hbiqtl.errors import InputError
 from hbiqtl.store.atomic import PARTIAL_PREFIX, read_json, write_json, writing_to
 from hbiqtl.store.cache import Cache
 from hbiqtl.store.folder import Folder
-from hbiqtl.store.tables import RowWriter, row_groups
+from hbiqtl.store.tables import RowWriter
 
 Writers = dict[str, RowWriter]
 
@@ -36,6 +36,8 @@ class ChunkedTables:
     n_chunks: int
     sources: tuple[tuple[str, str], ...] = ()
     """The stages that the chunks are computed from, each with its `id`."""
+    suffix: str = ".arrow"
+    """Chunks that only wait to be joined are spared Parquet's encoding and decoding."""
 
     @property
     def cache(self) -> Cache:
@@ -51,7 +53,7 @@ class ChunkedTables:
         Two jobs may write the same chunk, as when Dask repeats a task. The first to end counts.
         """
         self.require_unreplaced()
-        partial = f"{PARTIAL_PREFIX}{uuid.uuid4().hex}.parquet"
+        partial = f"{PARTIAL_PREFIX}{uuid.uuid4().hex}{self.suffix}"
         paths = {name: self.record.parent / name / partial for name in schemas}
         counts: Counter[str] = Counter()
         try:
@@ -87,7 +89,7 @@ class ChunkedTables:
         shutil.rmtree(self.record.parent, ignore_errors=True)
 
     def path(self, table: str, chunk: int) -> Path:
-        return chunk_path(self.record.parent, table, chunk)
+        return chunk_path(self.record.parent, table, chunk).with_suffix(self.suffix)
 
     def counts(self, chunk: int) -> dict[str, Any] | None:
         """The counts of a chunk that is done, else None."""
@@ -120,8 +122,10 @@ class ChunkedTables:
         return grouped
 
     def rows(self, table: str) -> Iterator[pa.Table]:
+        """Each chunk's."""
         for chunk in range(self.n_chunks):
-            yield from row_groups(self.path(table, chunk))
+            with pa.OSFile(str(self.path(table, chunk))) as file:
+                yield pa.ipc.open_file(file).read_all()
 
     def join(
         self, table: str, schema: pa.Schema, path: Path, group_rows: int = RowWriter.ROW_GROUP

@@ -94,7 +94,9 @@ class RunFolder(Folder):
     @property
     def scanned(self) -> ChunkedTables:
         path = self.path.absolute()
-        return ChunkedTables(Folder(path), path / "run.json", self.scan["id"], self.n_chunks)
+        return ChunkedTables(
+            Folder(path), path / "run.json", self.scan["id"], self.n_chunks, suffix=".parquet"
+        )
 
     def in_reference(self, ids: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         """Whether the proportions were estimated from these CpGs; null if they were given."""

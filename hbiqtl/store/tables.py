@@ -117,7 +117,8 @@ class RowWriter:
 
     def __init__(self, path: Path, schema: pa.Schema, group_rows: int = ROW_GROUP) -> None:
         self.rows, self._group_rows = 0, group_rows
-        self._schema, self._writer = schema, parquet_writer(path, schema)
+        opener = pa.ipc.new_file if path.suffix == ".arrow" else parquet_writer
+        self._schema, self._writer = schema, opener(path, schema)
         self._waiting: list[pa.Table] = []
         self._written = 0
 

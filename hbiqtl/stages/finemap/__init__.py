@@ -17,7 +17,7 @@ from hbiqtl.stages.finemap.chunk import Job, finemap_chunk
 from hbiqtl.store import signals as schemas
 from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.folder import Draft
-from hbiqtl.store.tables import RowWriter, columns_of, read_parquet, row_groups, write_arrow
+from hbiqtl.store.tables import RowWriter, columns_of, read_parquet, write_arrow
 
 _CPG_COLUMNS = ["significant", "gene", "q_value"]
 
@@ -72,9 +72,8 @@ def _join_variants(tables: ChunkedTables, path: Path) -> None:
     """Each chunk has numbered its signals from 0."""
     with RowWriter(path, schemas.SIGNAL_VARIANTS) as writer:
         before = 0
-        for chunk in range(tables.n_chunks):
-            for rows in row_groups(tables.path("signal_variants", chunk)):
-                writer.add(columns_of(rows) | {"row": pc.add(rows["row"], before)})
+        for chunk, rows in enumerate(tables.rows("signal_variants")):
+            writer.add(columns_of(rows) | {"row": pc.add(rows["row"], before)})
             before += (tables.counts(chunk) or {})["signals"]
 
 
