@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hbiqtl.errors import InputError
-from hbiqtl.models.attribution.mixture import CALL_LFSR
+from hbiqtl.models.attribution import CALL_LFSR
 from hbiqtl.models.downstream.coloc import M_VALUE_PRIOR_SD
 from hbiqtl.models.markers.effects import Z_95
 from hbiqtl.models.signals.search import MIN_PURITY

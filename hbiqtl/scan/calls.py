@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.models.attribution.mixture import CALL_LFSR
+from hbiqtl.models.attribution import CALL_LFSR
 from hbiqtl.scan.chunk_rows import ChunkRows
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.settings.scan import Scan

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hbiqtl.models.attribution.mixture import CALL_LFSR
+from hbiqtl.models.attribution import CALL_LFSR
 from hbiqtl.models.attribution.model import Attribution, Estimates
 from hbiqtl.models.attribution.patterns import CONFINED, SHARED, Patterns, judge
 from hbiqtl.models.scale import m_values, mixing_divisor, to_mixing_scale

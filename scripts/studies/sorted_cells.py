@@ -13,7 +13,7 @@ import pandas as pd
 from cyvcf2 import VCF
 
 from hbiqtl.genome.places import window_bounds
-from hbiqtl.models.attribution.mixture import CALL_LFSR
+from hbiqtl.models.attribution import CALL_LFSR
 from hbiqtl.models.priors.correlation import genetic_correlations
 from hbiqtl.models.scale import m_values
 from hbiqtl.store.folder import Folder

@@ -67,7 +67,7 @@ def test_posterior_matches_the_twin(types, clades):
 def test_weights_are_a_fixed_point_of_plain_em():
     b, s, _ = leads(300, 200)[0]
     mixture = Mixture.even(b, s, PATTERNS)
-    pseudo, grid = 10 * mixture.weights, mixture._grid[0]
+    pseudo, grid = 26 * mixture.weights, mixture._grid[0]
     for _ in range(7):
         mixture = mixture.fitted(b, s)
     total = s[:, None] + np.array(list(reference.covariances(grid)))
@@ -76,7 +76,7 @@ def test_weights_are_a_fixed_point_of_plain_em():
     joint /= np.sqrt(np.linalg.det(total))
     claims = np.bincount(grid.columns, (joint.T / joint.sum(axis=1)).sum(axis=1))
     # EM stops a little before the weights do.
-    assert_allclose((claims + pseudo) / 210, mixture.weights, atol=2e-4)
+    assert_allclose((claims + pseudo) / 226, mixture.weights, atol=2e-4)
 
 
 def test_scores_are_the_gradient_of_the_likelihood():

@@ -17,8 +17,10 @@ from hbiqtl.models.attribution.kernels import PRODUCTS, Components, Plan
 
 SLACK = 0.05
 """The share of the bulk effect that may reach any type in ways that L does not describe."""
-PRICE = 0.0075
-"""In log-likelihood per lead, of x. Without it L goes singular where most effects are shared."""
+PRICE = 0.03
+"""Of x, in log-likelihood per lead that is shared by all types. Such leads say nothing true of L,
+but where they are graded they would bend it.
+"""
 PRIOR_SD = 0.2
 UNKNOWN_SD = 0.15
 """Of an x that the leads say nothing of."""
@@ -91,7 +93,8 @@ class Leakage:
         trading: if false, only D moves.
         """
         count, precision, plan = len(self.trades), np.linalg.inv(s), Plan.of(prior, PRODUCTS)
-        price = np.r_[np.full(count, PRICE * len(b)), np.zeros(b.shape[1])]
+        shared = len(b) * prior.weights[prior.members.all(axis=1)].sum()
+        price = np.r_[np.full(count, PRICE * shared), np.zeros(b.shape[1])]
 
         def at(values: np.ndarray) -> tuple[float, np.ndarray, Leakage]:
             leakage = replace(self, trades=values[:count], log_sizes=values[count:])

@@ -11,14 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hbiqtl.models.attribution import CALL_LFSR as CALL_LFSR
 from hbiqtl.models.attribution.kernels import LIKELIHOODS, Components, Plan
 from hbiqtl.models.attribution.patterns import Patterns
 
 CORRELATIONS = (1.0, 0.97, 0.9, 0.75, 0.5, 0.0)
 FAMILY_CORRELATIONS = (1.0, 0.75)
 """For a family of several patterns."""
-PSEUDO_OBSERVATIONS = 10
 MIN_LEADS_FOR_PATTERNS = 30
 MERGED_WEIGHT = 0.03
 WIDE_STEPS, NARROW_STEPS, NARROW_WEIGHTS = 8, 60, 150
@@ -46,7 +44,8 @@ class Mixture:
         likelihood = Plan.of(self._grid[0], LIKELIHOODS).sums(b, s).columns
         # Values that single precision holds only as subnormals would slow EM down.
         likelihood = np.maximum(likelihood, 1e-20, dtype=np.float32)
-        pseudo = PSEUDO_OBSERVATIONS * self._even_weights()
+        # A few dozen leads would be overfitted, and need more pseudo-observations than ten.
+        pseudo = (10 + 4000 / (len(b) + 50)) * self._even_weights()
         weights = _em(likelihood, 0, pseudo, self.weights, WIDE_STEPS)
         # EM is slow to settle, and only the heavy weights have far to go.
         heavy = np.sort(np.argsort(-weights, kind="stable")[:NARROW_WEIGHTS])

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.models.attribution.mixture import CALL_LFSR
+from hbiqtl.models.attribution import CALL_LFSR
 from hbiqtl.models.attribution.patterns import SURE
 from hbiqtl.models.lineage import Lineage
 from hbiqtl.models.scale import points_per_unit

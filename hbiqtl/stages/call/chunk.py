@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import ndtr
 
-from hbiqtl.models.attribution.mixture import CALL_LFSR
+from hbiqtl.models.attribution import CALL_LFSR
 from hbiqtl.models.scan.multiple_testing import passes_published
 from hbiqtl.scan.effects import EffectModel, Evidence
 from hbiqtl.store import schemas
@@ -101,9 +101,9 @@ def _published(pairs: pa.Table, cell_types: list[str], threshold: float) -> dict
 def _verdicts(meqtls: dict[str, Any]) -> Iterator[str]:
     """What each lead counts as."""
     leads = np.flatnonzero(meqtls["is_lead"])
-    verdicts, nodes = (meqtls[name].take(leads).to_pylist() for name in ("verdict", "confined_to"))
+    names = ("verdict", "confined_to", "outside_saturated")
     for verdict, node, saturated in zip(
-        verdicts, nodes, meqtls["outside_saturated"][leads], strict=True
+        *(meqtls[n].take(leads).tolist() for n in names), strict=True
     ):
         yield "verdicts.saturated" if saturated else f"verdicts.{verdict}"
         if node and not saturated:
