@@ -88,7 +88,7 @@ def simulate(scenario: Scenario, n_cpgs: int, seed: int) -> tuple[np.ndarray, np
 def tally(scenario: Scenario, n_cpgs: int, seeds: int, robust: bool = True) -> np.ndarray:
     """(panels, [chosen, rightly chosen, true]), summed over the seeds. The first is `all`."""
     counts = np.zeros((len(PAPER.panels), 3), int)
-    for seed in range(seeds):
+    for seed in range(20, 20 + seeds):
         values, truth = simulate(scenario, n_cpgs, seed)
         fit = fit_group(values, *scenario.samples, ROBUST if robust else PAPER, Method(robust))
         counts += [

@@ -13,6 +13,8 @@ from hbiqtl.models.markers.paper import Explained, GPrior
 from hbiqtl.models.markers.robust import ShiftPrior, TypeMeans
 
 MIN_ROBUST_POSTERIOR = 0.5
+ALL_DOUBT = 2
+"""`all` takes whatever the other models fit badly, so it errs about twice as often as it says."""
 
 
 @dataclass(frozen=True)
@@ -87,10 +89,11 @@ def fit_group(
     parts.clear()
 
     def panel(model: int) -> MarkerPanel:
-        rows, q_value = bayes_fdr_panel(probabilities[model], method.fdr, least)
+        doubt = ALL_DOUBT if method.robust and models.names[model] == "all" else 1
+        rows, q_value = bayes_fdr_panel(probabilities[model], method.fdr / doubt, least)
         effects = estimate_effects(values, rows, design, models, model, g)
         kept = np.flatnonzero(effects.least_difference >= method.min_delta)
-        return MarkerPanel(rows[kept], q_value[kept], effects.take(kept))
+        return MarkerPanel(rows[kept], doubt * q_value[kept], effects.take(kept))
 
     panels = dict(zip(models.panels, spread(panel, models.panels), strict=True))
     return GroupFit(design, prior, status, probabilities, panels)
