@@ -1,4 +1,4 @@
-"""`call`'s tables in one form: a row for each significant pair in each cell type, or in bulk."""
+"""Findings in one form: a row for each significant pair or signal, in a cell type or in bulk."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from hbiqtl.settings.scan import Scan
 from hbiqtl.store.downstream import BULK
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import PAIR_IDENTITY, per_type
-from hbiqtl.store.tables import matrix_of, row_groups
+from hbiqtl.store.tables import columns_of, matrix_of, row_groups
 
 IDENTITY = [name for name, _ in PAIR_IDENTITY]
 _PER_TYPE = ("lfsr", "beta", "ls_beta", "ls_se")
@@ -22,10 +22,11 @@ _PER_TYPE = ("lfsr", "beta", "ls_beta", "ls_se")
 
 @dataclass(frozen=True)
 class CalledPairs:
-    """Rows have the columns that identify a pair, and `category`, `beta` and `z`.
+    """Rows have the columns that identify a pair, and `category`, `beta`, `z` and `evidence`.
 
     category counts along `categories`. beta is the effect that the table of calls reports. z is
-    unshrunk, except for published calls, which have HBI's own.
+    unshrunk, except for published calls, which have HBI's own. evidence ranks a CpG's variants: it
+    is |z|, except that a calibrated call has the test of all types, which has far more power.
     """
 
     run: RunFolder
@@ -65,7 +66,8 @@ class CalledPairs:
 
     def _columns(self, table: str) -> list[str]:
         if table == "meqtls":
-            return IDENTITY + [c for p in _PER_TYPE for c in per_type(p, self.run.cell_types)]
+            typed = [c for p in _PER_TYPE for c in per_type(p, self.run.cell_types)]
+            return [*IDENTITY, "neg_log10_p", *typed]
         if table == "meqtls_bulk":
             return [*IDENTITY, "beta_bulk", "se_bulk"]
         return [*IDENTITY, "cell_type", "hbi_beta", "hbi_se"]
@@ -84,7 +86,35 @@ class CalledPairs:
                 category = pc.index_in(rows["cell_type"], pa.array(types)).to_numpy()
         with np.errstate(divide="ignore", invalid="ignore"):
             added = {"category": category.astype(np.int64), "beta": beta, "z": unshrunk / se}
-        return pa.table({name: pairs[name] for name in IDENTITY} | added)
+        added["evidence"] = abs(added["z"])
+        if table == "meqtls":
+            added["evidence"] = rows["neg_log10_p"].to_numpy()[row]
+        return pa.table(columns_of(pairs) | added)
+
+
+class CalledSignals(CalledPairs):
+    """Each signal at its lead: in bulk, and in each type where it is called.
+
+    Rows have `signal` in place of `beta` and `z`.
+    """
+
+    @property
+    def tables(self) -> list[str]:
+        return ["signals"]
+
+    def _columns(self, table: str) -> list[str]:
+        return [*IDENTITY, "signal", *per_type("lfsr", self.run.cell_types)]
+
+    def _long(self, table: str, rows: pa.Table) -> pa.Table:
+        lfsr = matrix_of(rows, per_type("lfsr", self.run.cell_types))
+        row, category = np.nonzero(np.c_[lfsr < CALL_LFSR, np.ones(len(rows), bool)])
+        signals = rows.select([*IDENTITY, "signal"]).take(row)
+        added = {"category": category, "evidence": 1 / signals["signal"].to_numpy()}
+        return pa.table(columns_of(signals) | added)
+
+
+def findings(run: RunFolder, rule: str) -> CalledPairs:
+    return (CalledSignals if rule == "calibrated" else CalledPairs)(run, rule)
 
 
 def covers_published(run: RunFolder) -> bool:
@@ -93,8 +123,8 @@ def covers_published(run: RunFolder) -> bool:
 
 
 def strength(calls: pa.Table) -> np.ndarray:
-    """|z| without its last digits, in which variants in perfect LD differ; they must tie."""
-    fraction, exponent = np.frexp(np.nan_to_num(np.abs(calls["z"].to_numpy()), posinf=1e300))
+    """`evidence` less its last digits, in which variants in perfect LD differ; they must tie."""
+    fraction, exponent = np.frexp(np.nan_to_num(calls["evidence"].to_numpy(), posinf=1e300))
     return np.ldexp(fraction.round(9), exponent)
 
 

@@ -98,13 +98,7 @@ class OpenRun:
 
     @functools.cached_property
     def variants(self) -> RunVariants:
-        """The tested variants, mapped so that the workers share them."""
-
-        def build(folder: Path) -> None:
-            write_arrow(folder / "variants.arrow", read_variants(self.folder))
-
-        folder = self.cache.entry("variants", self.folder.scan["id"], build)
-        return RunVariants(read_arrow(folder / "variants.arrow"), self.folder.autosomes)
+        return RunVariants(mapped_variants(self.folder, self.cache), self.folder.autosomes)
 
     @property
     def costs(self) -> list[int]:
@@ -162,6 +156,15 @@ def _first_copy(run: OpenRun) -> OpenRun:
 
 def read_variants(run: RunFolder) -> pa.Table:
     return pa.concat_tables(map(read_parquet, run.parts("variants")))
+
+
+def mapped_variants(run: RunFolder, cache: Cache) -> pa.Table:
+    """The tested variants, which the workers then share."""
+
+    def build(folder: Path) -> None:
+        write_arrow(folder / "variants.arrow", read_variants(run))
+
+    return read_arrow(cache.entry("variants", run.scan["id"], build) / "variants.arrow")
 
 
 def cpg_places(genome: Genome, pairs: pa.Table) -> np.ndarray:

@@ -60,10 +60,10 @@ class Trans(OnRun, ChosenCpgs, MovedInputs, Sharded):
 
 @dataclass(frozen=True, kw_only=True)
 class Clump(OnCalls, MovedInputs, Sharded):
-    """Group each CpG's significant variants into independent signals.
+    """Group each CpG's significant variants by LD.
 
-    Each cell type is clumped on its own, and so is bulk tissue. Writes clumps.parquet and
-    clump_members.parquet into the run folder.
+    Clumps are not independent signals; `finemap` finds those. Each cell type is clumped on its
+    own, and so is bulk tissue. Writes clumps.parquet and clump_members.parquet into the run folder.
 
     Example:
         hbiqtl clump run
@@ -81,9 +81,9 @@ class Clump(OnCalls, MovedInputs, Sharded):
 class Coloc(OnCalls, MovedInputs, Sharded):
     """Test whether meQTLs share their causal variant with GWAS traits.
 
-    Runs HyPrColoc on each clump and trait, then asks which cell types each trait's colocalizations
-    favour. Clumps are made if needed. Writes coloc.parquet and coloc_enrichment.parquet into the
-    run folder, where new traits join the earlier ones.
+    Tests each signal (with --calls published, each clump) against each trait, then asks which cell
+    types each trait favours. Runs `finemap` or `clump` if needed. Writes coloc.parquet and
+    coloc_enrichment.parquet into the run folder, where new traits join the earlier ones.
 
     Example:
         hbiqtl coloc run --gwas ldl=ldl.tsv.gz --gwas asthma=asthma.regenie --binary asthma
@@ -111,37 +111,47 @@ class Coloc(OnCalls, MovedInputs, Sharded):
         metavar="NAME=SD",
         help="A trait's prior SD of effects, in its units. Default: 0.15, or 0.2 if binary.",
     )
+    match: Literal["position", "id"] = setting(
+        "position", help="Find GWAS variants by position or by ID; alleles must agree either way."
+    )
+    flank: int = setting(
+        250_000, minimum=0, maximum=2**31, help="The region's reach either side of the lead."
+    )
+    region: Literal["window", "clump"] = setting(
+        "window", help="Published calls: use every variant in the flanks, or the clump's members."
+    )
     meqtl_prior_sd: float | None = setting(
         None,
         minimum=1e-12,
         maximum=1e12,
-        help="The same for meQTLs. Default: 1 M-value, or the SD of an as-is phenotype.",
-    )
-    match: Literal["position", "id"] = setting(
-        "position", help="Find GWAS variants by position or by ID; alleles must agree either way."
-    )
-    region: Literal["window", "clump"] = setting(
-        "window", help="Use every tested variant near the index, or only the clump's members."
-    )
-    flank: int = setting(
-        250_000, minimum=0, maximum=2**31, help="The window's reach either side of the index."
+        help="Published calls: the meQTLs' prior SD. Default: 1 M-value, or an as-is phenotype's.",
     )
     leave_out: tuple[str, ...] = setting(
-        (), metavar="A,B", help="Cell types (or bulk) to leave out of the cell-type enrichment."
+        (), metavar="A,B", help="Published calls: types (or bulk) to leave out of the enrichment."
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.gwas and self.gwas_sheet is None:
             raise InputError("Name a trait with --gwas NAME=FILE, or several with --gwas-sheet.")
+        given = {
+            "--region clump": self.region == "clump",
+            "--meqtl-prior-sd": self.meqtl_prior_sd,
+            "--leave-out": self.leave_out,
+        }
+        for option in filter(given.get, given) if self.calls == "calibrated" else ():
+            raise InputError(
+                f"{option} concerns clumps, and calibrated calls are tested as signals. Drop it, "
+                "or give --calls published."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Enrich(OnCalls):
     """Test meQTLs or marker panels for enrichment in annotations and gene sets.
 
-    The p-value that decides allows for LD and for the number of probes nearby; the published
-    Fisher or hypergeometric one stands beside it. Writes enrichment_annotations.parquet and
+    Each signal counts once, spread over its credible set, against what the probes nearby predict.
+    Runs `finemap` if needed. Writes enrichment_annotations.parquet and
     enrichment_gene_sets.parquet into the folder, where new files join the earlier ones.
 
     Example:
@@ -181,11 +191,11 @@ class Enrich(OnCalls):
 
 @dataclass(frozen=True, kw_only=True)
 class Replicate(OnCalls, MovedInputs, Sharded):
-    """Look the significant pairs up in a second study.
+    """Look each signal up in a second study, and say how many should replicate.
 
-    A variant that the second study lacks may be stood in for by one in LD with it. Writes
-    replication.parquet and replication_pairs.parquet into the run folder, where a new study joins
-    the earlier ones.
+    A variant that the second study lacks may be stood in for by one in LD with it. Runs `finemap`
+    if needed. Writes replication.parquet and replication_pairs.parquet into the run folder, where
+    a new study joins the earlier ones.
 
     Example:
         hbiqtl replicate run --against sorted_cells.tsv.gz --type-map Mono=CD14
@@ -206,6 +216,9 @@ class Replicate(OnCalls, MovedInputs, Sharded):
         metavar="ROLE=COLUMN",
         help="A column that is not recognised. Roles: cpg, cell_type, chrom, pos, id, "
         "effect_allele, other_allele, beta, se, p. Repeats.",
+    )
+    units: Literal["m", "beta"] | None = setting(
+        None, help="A table's effects are in M-values or beta values. The expected rate needs this."
     )
     proxies: bool = setting(True, help="Use proxies for variants that the second study lacks.")
     proxy_r2: float = setting(0.6, minimum=0, maximum=1, help="A proxy's r2 must exceed this.")

@@ -62,6 +62,10 @@ def _plotted(settings: Plot) -> str:
     return "finemap" if of_signals and is_new else "call"
 
 
+def _signals_or(published: str) -> Callable[[Any], str]:
+    return lambda settings: "finemap" if settings.calls == "calibrated" else published
+
+
 # In the order of a study. The Makefile reads its targets from these lines.
 _TABLE = [
     Stage("simulate", Simulate, "results"),
@@ -75,9 +79,9 @@ _TABLE = [
     Stage("finemap", Finemap, "results", needs=("call",), on_demand=True),
     Stage("trans", Trans, "results", needs=("call",)),
     Stage("clump", Clump, "results", needs=("call",), on_demand=True),
-    Stage("coloc", Coloc, "rows", needs=("call", "clump")),
-    Stage("enrich", Enrich, "rows", needs=("call",)),
-    Stage("replicate", Replicate, "rows", needs=("call",)),
+    Stage("coloc", Coloc, "rows", needs=("call", _signals_or("clump"))),
+    Stage("enrich", Enrich, "rows", needs=("call", _signals_or("call"))),
+    Stage("replicate", Replicate, "rows", needs=("call", _signals_or("call"))),
     Stage("show", Show, "nothing", needs=("finemap",)),
     Stage("export", Export, "file", needs=(_exported,)),
     Stage("plot", Plot, "file", needs=("call", _plotted)),

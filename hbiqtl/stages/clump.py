@@ -19,6 +19,7 @@ from hbiqtl.store.tables import RowWriter, columns_of
 
 _SCHEMAS = {"clumps": CLUMPS, "clump_members": CLUMP_MEMBERS}
 _UNITS = ("cpgs", "pairs", "clumps")
+_WARNING = "Clumps are not independent signals: one variant can make several. See `finemap`."
 
 
 def run(settings: Clump) -> Result:
@@ -33,7 +34,8 @@ def run(settings: Clump) -> Result:
 
     def summary(notes: dict[str, Any]) -> str:
         rows = [[name, *(notes[unit][name] for unit in _UNITS)] for name in calls.categories]
-        return text_table(["Cell type", "CpGs", "Significant pairs", "Clumps"], rows) + calls.caveat
+        table = text_table(["Cell type", "CpGs", "Significant pairs", "Clumps"], rows)
+        return f"{_WARNING}\n{table}{calls.caveat}"
 
     def prepare(_: ChunkedTables) -> tuple[OpenRun, RowGroups, Clump]:
         return run, find_row_groups(run, calls.tables), settings

@@ -68,6 +68,8 @@ class Additions:
                 changes.append(f"for the {_label(entry)}, {' and '.join(found)}")
         cure = "Give --overwrite to replace that alone, or use another name."
         spoiling = setting_changes(before, {name: now[name] for name in shared})
+        if record and before["calls"] == now["calls"] == "calibrated" and _lacks_signals(record):
+            spoiling.append("they were not made from signals")
         if record and self.kept:
             absent = (name for name in record["files"] if not (folder.path / name).exists())
             spoiling += [f"{name} is gone" for name in absent]
@@ -116,6 +118,11 @@ class Additions:
         names = pa.array([entry["name"] for entry in self.kept], pa.string())
         for rows in row_groups(self.folder.path / file) if self.kept else ():
             yield rows.filter(pc.is_in(rows[key], names))
+
+
+def _lacks_signals(record: dict[str, Any]) -> bool:
+    """Format 1 began from clumps or pairs, even with calibrated calls."""
+    return not record["after"].keys().isdisjoint({"call", "clump"})
 
 
 def _key(entry: Entry) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from hbiqtl.store.schemas import (
     PAIR_IDENTITY,
     SINGLE,
     TEXT,
+    Columns,
     columns,
     pairs,
     per_type,
@@ -20,6 +21,8 @@ BULK = "bulk"
 """The `cell_type` of effects in the tissue as a whole."""
 ANY = "any"
 """The `cell_type` of the union of all cell types' meQTLs."""
+SHARED = "shared"
+"""The `cell_type` of the signals with that verdict."""
 
 
 CLUMPS = pa.schema(
@@ -34,23 +37,47 @@ CLUMPS = pa.schema(
 CLUMP_MEMBERS = pa.schema(
     [("clump_id", INTEGER), ("cell_type", TEXT), *PAIR_IDENTITY, *columns(DOUBLE, "z r2")]
 )
+_COLOC = [
+    ("n_variants", INTEGER),
+    ("status", TEXT),
+    ("colocalized", FLAG),
+    *columns(DOUBLE, "ppfc regional_prob alignment_prob pp_h0 pp_h1 pp_h2 pp_h3 pp_h4"),
+    ("candidate_id", TEXT),
+    ("candidate_pos", INTEGER),
+    ("candidate_alt", TEXT),
+    *columns(DOUBLE, "candidate_share meqtl_beta gwas_beta gwas_se"),
+    ("credible_size", INTEGER),
+    ("credible_set", TEXT),
+]
 COLOC = pa.schema(
     [
-        *columns(TEXT, "trait cpg_id cell_type variant_id chrom"),
-        *columns(INTEGER, "pos clump_id n_variants"),
-        ("status", TEXT),
-        ("colocalized", FLAG),
-        *columns(DOUBLE, "ppfc regional_prob alignment_prob pp_h0 pp_h1 pp_h2 pp_h3 pp_h4"),
-        ("candidate_id", TEXT),
-        ("candidate_pos", INTEGER),
-        ("candidate_alt", TEXT),
-        *columns(DOUBLE, "candidate_share meqtl_beta gwas_beta gwas_se"),
-        ("credible_size", INTEGER),
-        ("credible_set", TEXT),
-        ("other_index_in_region", FLAG),
+        *columns(TEXT, "trait cpg_id gene"),
+        ("signal", INTEGER),
+        *columns(TEXT, "variant_id chrom"),
+        ("pos", INTEGER),
+        *columns(TEXT, "verdict confined_to"),
+        *_COLOC,
+        *columns(DOUBLE, "pip_covered proxy_r"),
+        ("other_trait_signal", FLAG),
     ]
 )
 COLOC_ENRICHMENT = pa.schema(
+    [
+        *columns(TEXT, "trait cell_type"),
+        ("loci", INTEGER),
+        *columns(DOUBLE, "loci_within loci_expected score p threshold support"),
+        *columns(FLAG, "significant best"),
+    ]
+)
+CLUMP_COLOC = pa.schema(
+    [
+        *columns(TEXT, "trait cpg_id cell_type variant_id chrom"),
+        *columns(INTEGER, "pos clump_id"),
+        *_COLOC,
+        ("other_index_in_region", FLAG),
+    ]
+)
+CLUMP_COLOC_ENRICHMENT = pa.schema(
     [
         *columns(TEXT, "trait cell_type"),
         *columns(INTEGER, "colocalized all_colocalized clumps all_clumps"),
@@ -58,11 +85,6 @@ COLOC_ENRICHMENT = pa.schema(
         ("significant", FLAG),
     ]
 )
-_LEAD_TEST = [
-    *columns(INTEGER, "leads leads_inside"),
-    *columns(DOUBLE, "leads_expected fold p_value q_value"),
-    ("significant", FLAG),
-]
 REPLICATION = pa.schema(
     [
         *columns(TEXT, "study cell_type their_type pairs matching"),
@@ -83,6 +105,10 @@ REPLICATION_PAIRS = pa.schema(
         *columns(FLAG, "strand_ambiguous replicated"),
     ]
 )
+SIGNAL_REPLICATION = REPLICATION.append(pa.field("expected", DOUBLE))
+SIGNAL_REPLICATION_PAIRS = pa.schema(
+    [*REPLICATION_PAIRS, ("signal", INTEGER), ("expected", DOUBLE)]
+)
 
 
 def dense(cell_types: Sequence[str]) -> pa.Schema:
@@ -94,17 +120,23 @@ def dense(cell_types: Sequence[str]) -> pa.Schema:
     )
 
 
-def annotation_enrichment(keys: Sequence[str]) -> pa.Schema:
+def annotation_enrichment(keys: Sequence[str], of_signals: bool) -> pa.Schema:
     """keys: the columns that name a set of hits: cell_type, or group and model."""
     counts = columns(INTEGER, "hits_inside others_inside hits_outside others_outside")
     published = columns(DOUBLE, "log_odds_ratio ci_low ci_high p_fisher")
-    return pa.schema(
-        [*columns(TEXT, " ".join([*keys, "annotation"])), *_LEAD_TEST, *counts, *published]
-    )
+    contrast = columns(DOUBLE, "fold_contrast p_contrast q_contrast") if of_signals else []
+    names = columns(TEXT, " ".join([*keys, "annotation"]))
+    return pa.schema([*names, *_lead_test(of_signals), *contrast, *counts, *published])
 
 
-def gene_set_enrichment(keys: Sequence[str]) -> pa.Schema:
+def gene_set_enrichment(keys: Sequence[str], of_signals: bool) -> pa.Schema:
     names = columns(TEXT, " ".join([*keys, "gene_set description file"]))
     counts = columns(INTEGER, "set_hits set_genes all_hits all_genes")
     published = columns(DOUBLE, "p_hypergeometric q_hypergeometric")
-    return pa.schema([*names, *_LEAD_TEST, *counts, *published, ("hit_genes", TEXT)])
+    return pa.schema([*names, *_lead_test(of_signals), *counts, *published, ("hit_genes", TEXT)])
+
+
+def _lead_test(of_signals: bool) -> Columns:
+    """A signal is spread over its credible set, so a part of it can lie inside."""
+    counts = [("leads", INTEGER), ("leads_inside", DOUBLE if of_signals else INTEGER)]
+    return [*counts, *columns(DOUBLE, "leads_expected fold p_value q_value"), ("significant", FLAG)]

@@ -40,6 +40,12 @@ SIGNAL_VARIANTS = pa.schema(
 per ALT allele on the mixing scale; both are given the CpG's other signals.
 """
 
+SIGNAL_LD = pa.schema([*columns(INTEGER, "lead first"), ("r", pa.binary())])
+"""A row for each row of signals.parquet. `r` has a signed byte for each variant of the CpG's
+window, from the run's variant `first` on: LD_SCALE times its correlation with the variant `lead`.
+"""
+LD_SCALE = 127
+
 CPG_SIGNALS = pa.schema([("cpg_id", TEXT), ("n_signals", INTEGER)])
 """A row for each row of cpgs.parquet."""
 

@@ -188,6 +188,15 @@ def rows_where(
     return pa.concat_tables(parts)
 
 
+def read_rows(path: Path, start: int, stop: int, columns: Sequence[str] | None = None) -> pa.Table:
+    """Rows start:stop, from the row groups that hold them."""
+    stored = pq.read_metadata(path)
+    ends = np.cumsum([0, *(stored.row_group(i).num_rows for i in range(stored.num_row_groups))])
+    first, last = np.searchsorted(ends, start, "right") - 1, np.searchsorted(ends, stop)
+    rows = pa.concat_tables(row_groups(path, columns, range(first, last)))
+    return rows.slice(start - ends[first], stop - start)
+
+
 def matrix_of(table: pa.Table, names: Sequence[str]) -> np.ndarray:
     """(rows, names) doubles, with NaN for null."""
     return np.stack([table[name].to_numpy() for name in names], axis=1, dtype=np.float64)

@@ -1,4 +1,4 @@
-"""Time `coloc` on 20,000 clumps over 4.6 million variants, against a GWAS of 8 million.
+"""Time `coloc` beside `call`, on 4,700 CpGs and 4.6 million variants, against a GWAS of 8 million.
 
     python -m scripts.benchmarks.coloc --work DIR
 
@@ -25,7 +25,8 @@ def hbiqtl(*arguments: object) -> Timing:
     return measure([*HBIQTL, *arguments])
 
 
-def scanned(folder: Path, *sizes: object) -> None:
+def scanned(folder: Path, *sizes: object) -> Timing:
+    """Returns what `call` took."""
     if not (folder / "truth.tsv").exists():
         hbiqtl("simulate", "--out", folder, *sizes)
     shutil.rmtree(folder / "run.cache", ignore_errors=True)
@@ -34,7 +35,9 @@ def scanned(folder: Path, *sizes: object) -> None:
     ]
     genotypes = f"--genotypes={folder / 'genotypes.vcf.gz'}"
     hbiqtl("fit", genotypes, *inputs, "--out", folder / "run", "--overwrite", "--jobs=2")
-    hbiqtl("call", folder / "run", "--jobs=2")
+    called = hbiqtl("call", folder / "run", "--jobs=2")
+    hbiqtl("finemap", folder / "run", "--jobs=2")
+    return called
 
 
 def rows_of(folder: Path, table: str) -> str:
@@ -42,13 +45,14 @@ def rows_of(folder: Path, table: str) -> str:
 
 
 def coloc(folder: Path) -> Iterator[tuple[str, Timing]]:
-    scanned(folder, "--cpgs=4700", "--meqtl-share=0.9", "--variants=4600000", "--sorted-donors=0")
+    sizes = "--cpgs=4700", "--meqtl-share=0.9", "--variants=4600000", "--sorted-donors=0"
+    yield "call", scanned(folder, *sizes)
     run, gwas = [folder / "run", "--jobs=2"], folder / "large_gwas.tsv.gz"
     if not gwas.exists():
         pad_gwas(folder / "gwas.tsv.gz", gwas)
     timing = hbiqtl("coloc", *run, f"--gwas=one={gwas}")
     yield (
-        f"clump and coloc, {rows_of(folder, 'clumps')} clumps, {GWAS_ROWS:,} GWAS variants",
+        f"coloc, {rows_of(folder, 'signals')} signals, {GWAS_ROWS:,} GWAS variants",
         timing,
     )
     yield "coloc, a further trait", hbiqtl("coloc", *run, f"--gwas=two={gwas}")

@@ -1,10 +1,8 @@
-"""Colocalization and enrichment from end to end, with signals planted on real genotypes.
+"""Colocalization, enrichment and replication of signals, on the realistic cohort.
 
-    python -m scripts.studies.downstream coloc --genotypes chr22.vcf.gz --work DIR
-    python -m scripts.studies.downstream enrich --genotypes chr22.vcf.gz --work DIR \\
-        --manifest 450k.tsv.gz --annotation chromhmm.bed.gz [--annotation ...]
+    python -m scripts.studies.downstream --data DIR --work DIR [--cpgs N] [--traits N] [PART ...]
 
-The genotypes are one chromosome of common variants with no gaps.
+One run serves every trait. The traits' LD is that of a second cohort, so it is not quite ours.
 """
 
 import argparse
@@ -16,176 +14,228 @@ import numpy as np
 import pandas as pd
 
 import hbiqtl
-from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs.manifest import read_manifest
 from hbiqtl.models.downstream.clump import unit_dosages
-from hbiqtl.models.scale import beta_values
+from scripts.studies.realistic import MYELOID, Realistic
 
-TYPES = {"Neu": 0.55, "CD4T": 0.15, "CD8T": 0.09, "Mono": 0.08, "B": 0.07, "NK": 0.06}
-PATTERNS = [list(TYPES), ["Neu"], ["Neu", "Mono"], ["CD4T", "CD8T"], ["CD4T", "CD8T", "B", "NK"]]
+NOTHING_NAMED = "none"
+LD_REACH = 400_000
 
 
-class Cohort:
-    def __init__(self, genotypes: Path, work: Path, seed: int = 1) -> None:
-        self.path, self.work, self.random = genotypes, work, np.random.default_rng(seed)
-        reader = cyvcf2.VCF(str(genotypes), gts012=True)
-        rows = [(v.CHROM, v.POS, v.REF, v.ALT[0], v.gt_types.astype(np.int8)) for v in reader]
-        self.variants = pd.DataFrame([r[:4] for r in rows], columns=["chr", "pos", "ref", "alt"])
-        self.samples, self.pos = reader.samples, self.variants.pos.to_numpy()
-        self.dosages = np.array([row[4] for row in rows])
-        self.proportions = self.random.dirichlet(
-            30 * np.array([*TYPES.values()]), len(self.samples)
+class Planter:
+    """Traits with effects at a run's causal variants."""
+
+    def __init__(self, run: Path, genotypes: Path, truth: pd.DataFrame, seed: int = 1) -> None:
+        """genotypes: of the people whose LD the traits have."""
+        self.run, self.random = run, np.random.default_rng(seed)
+        self.variants = pd.read_parquet(run / "variants").drop(columns="af")
+        self.places = self.variants.chrom.factorize()[0] * 2**32 + self.variants.pos.to_numpy()
+        calls = {v.ID: v.gt_types.astype(np.int8) for v in cyvcf2.VCF(str(genotypes), gts012=True)}
+        dosages = np.array([calls[name] for name in self.variants.variant_id])
+        self.units = unit_dosages(dosages).astype(np.float32)
+        self.se = 1 / np.sqrt(100_000 * np.maximum(dosages.var(axis=1), 0.01))
+        row = pd.Series(self.variants.index, self.variants.variant_id)
+        signals = pd.read_parquet(
+            run / "signals.parquet", columns=["cpg_id", "signal", "variant_id"]
         )
-        work.mkdir(parents=True, exist_ok=True)
-        pd.DataFrame(self.proportions, self.samples, list(TYPES)).to_csv(work / "cells.csv")
+        found = signals.assign(lead=signals.pop("variant_id").map(row))
+        found = found.merge(truth[truth.variant_id.isin(row.index)], on="cpg_id")
+        found["causal"] = found.variant_id.map(row)
+        found["r2"] = (self.units[found.lead] * self.units[found.causal]).sum(axis=1) ** 2
+        found = found[found.r2 > 0.5].sort_values("r2", ascending=False)
+        self.found = found.drop_duplicates(["cpg_id", "signal"]).drop_duplicates(
+            ["cpg_id", "causal"]
+        )
+        """The causal variants that a signal stands for."""
 
-    def near(self, pos: float, reach: int) -> np.ndarray:
-        return np.arange(*np.searchsorted(self.pos, [pos - reach, pos + reach]))
+    def near(self, variant: int, reach: int) -> np.ndarray:
+        return np.arange(*np.searchsorted(self.places, self.places[variant] + [-reach, reach]))
 
-    def scan(self, cpg_pos: np.ndarray, causal: np.ndarray) -> Path:
-        """Fit and call CpGs, with a meQTL wherever `causal` is not -1. Cells mix as beta values."""
-        random, values = self.random, []
-        for variant in causal:
-            m = random.normal(0, 1) + random.normal(0, 0.3, self.proportions.shape)
-            if variant >= 0:
-                acts = np.isin(list(TYPES), PATTERNS[random.integers(len(PATTERNS))])
-                effect = random.choice([-1, 1]) * random.uniform(0.4, 1.2)
-                m += np.outer(self.dosages[variant] - self.dosages[variant].mean(), effect * acts)
-            values.append((beta_values(m) * self.proportions).sum(axis=1))
-        sites = {
-            "probe": [f"cg{j}" for j in range(len(causal))],
-            "BP": cpg_pos,
-            "CHR": self.variants.chr[0],
-        }
-        table = pd.concat([pd.DataFrame(sites), pd.DataFrame(values, columns=self.samples)], axis=1)
-        table.to_parquet(self.work / "beta.parquet")
-        run = self.work / "run"
-        shutil.rmtree(self.work / "run.cache", ignore_errors=True)
-        inputs = {"methylation": self.work / "beta.parquet", "proportions": self.work / "cells.csv"}
-        hbiqtl.fit(genotypes=(self.path,), **inputs, out=run, overwrite=True, jobs=1)
-        hbiqtl.call(run=run, jobs=1)
-        return run
+    def other(self, variant: int, reach: int, max_r2: float) -> int:
+        choices = self.near(variant, reach)
+        choices = choices[(self.units[choices] @ self.units[variant]) ** 2 < max_r2]
+        return (
+            self.random.choice(choices) if len(choices) else self.other(variant, 2 * reach, max_r2)
+        )
 
+    def spaced(self, found: pd.DataFrame, gap: int, most: int = 25) -> pd.DataFrame:
+        kept: dict[int, int] = {}
+        for row in found.sample(frac=1, random_state=self.random).itertuples():
+            place = self.places[row.causal]
+            if len(kept) < most and all(abs(place - other) > gap for other in kept.values()):
+                kept[row.Index] = place
+        return found.loc[list(kept)]
 
-def plant_traits(cohort: Cohort, n_traits: int) -> tuple[Path, dict[str, Path], pd.DataFrame]:
-    """Each trait has a signal every Mb, at a meQTL's variant or at one within 50 kb, r2 < 0.8."""
-    random, units, loci, files = cohort.random, unit_dosages(cohort.dosages), [], {}
-    for trait in map(str, range(n_traits)):
-        z = units @ random.standard_normal(units.shape[1])
-        for centre in range(cohort.pos[0] + 500_000, cohort.pos[-1], 1_000_000):
-            choices = cohort.near(centre, 200_000)
-            if not len(choices):
-                continue
-            causal = random.choice(choices)
-            others = cohort.near(cohort.pos[causal], 50_000)
-            others = others[(units[others] @ units[causal]) ** 2 < 0.8]
-            shared = random.random() < 0.5 or not len(others)
-            own = causal if shared else random.choice(others)
-            around = cohort.near(cohort.pos[own], 400_000)
-            z[around] += units[around] @ units[own] * random.uniform(6, 12)
-            cpg_pos = cohort.pos[causal] + random.integers(-20_000, 20_000)
-            loci.append((trait, f"cg{len(loci)}", cpg_pos, causal, shared))
-        se = 1 / np.sqrt(100_000 * cohort.dosages.var(axis=1))
-        files[trait] = cohort.work / f"gwas{trait}.parquet"
-        cohort.variants.assign(beta=z * se, se=se).to_parquet(files[trait])
-    truth = pd.DataFrame(loci, columns=["trait", "cpg_id", "cpg_pos", "causal", "shared"])
-    return cohort.scan(truth.cpg_pos.to_numpy(), truth.causal.to_numpy()), files, truth
+    def gwas(self, effects: list[tuple[int, float, float]]) -> pd.DataFrame:
+        """effects: a variant, and the bounds of its z."""
+        z = self.units @ self.random.standard_normal(self.units.shape[1], np.float32)
+        for variant, low, high in effects:
+            around, size = self.near(variant, LD_REACH), self.random.uniform(low, high)
+            z[around] += (
+                self.random.choice([-size, size]) * self.units[around] @ self.units[variant]
+            )
+        return self.variants.assign(beta=z * self.se, se=self.se)
+
+    def coloc(self, traits: list[pd.DataFrame], **options: object) -> list[pd.DataFrame]:
+        """coloc.parquet and its enrichment, in a copy of the run. Traits go by their numbers."""
+        copy = self.run.with_name("planted")
+        shutil.copytree(self.run, copy)
+        files = {str(number): copy / f"trait{number}.parquet" for number in range(len(traits))}
+        for table, path in zip(traits, files.values(), strict=True):
+            table.to_parquet(path)
+        hbiqtl.coloc(copy, gwas=files, jobs=1, cache=f"{self.run}.cache", **options)
+        tables = [pd.read_parquet(copy / f"coloc{end}.parquet") for end in ("", "_enrichment")]
+        shutil.rmtree(copy)
+        return tables
 
 
-def coloc_rates(run: Path, files: dict[str, Path], truth: pd.DataFrame, **options: object) -> dict:
-    """The shares of CpGs and of clumps that colocalize, by whether the variant is shared."""
-    hbiqtl.coloc(run=run, gwas=files, jobs=1, overwrite=True, **options)
-    rows = pd.read_parquet(run / "coloc.parquet").merge(truth, on=["trait", "cpg_id"])
-    by_cpg = rows.groupby(["shared", "cpg_id"]).colocalized.any().groupby("shared")
-    bulk = rows.cell_type == "bulk"
-    return {
-        "planted": truth.groupby("shared").size(),
-        "CpGs with a clump": by_cpg.size(),
-        "any clump": by_cpg.mean(),
-        "bulk clumps": rows[bulk].groupby("shared").colocalized.mean(),
-        "cell-type clumps": rows[~bulk].groupby("shared").colocalized.mean(),
-    }
-
-
-def enrichment_nulls(
-    cohort: Cohort, manifest: Path, annotations: list[Path], runs: int, n_cpgs: int = 1500
+def colocalized(
+    planter: Planter, traits: int, shared: bool, second: bool = False, lacking: float = 0, **options
 ) -> pd.DataFrame:
-    """p-values with meQTLs at random variants (even runs), or near random probes (odd runs)."""
-    random, probes = cohort.random, read_manifest(manifest)
-    contig = contig_key(cohort.variants.chr[0])
-    here = np.array([contig_key(name or "") == contig for name in probes.chrom.to_pylist()])
-    rows = np.flatnonzero(here & (probes.pos > cohort.pos[0]) & (probes.pos < cohort.pos[-1]))
-    rows = np.sort(random.choice(rows[np.argsort(probes.pos[rows])], n_cpgs, replace=False))
-    sites = pd.DataFrame({"probe": rows, "chr": contig, "pos": probes.pos[rows]})
-    sites["gene"] = probes.annotations["genes"].take(rows).to_pylist()
-    sites = sites.sort_values("pos").assign(probe=[f"cg{j}" for j in range(n_cpgs)])
-    sites.to_csv(cohort.work / "genes.csv", index=False)
-    _write_sets(cohort, sites.gene.str.split(";").explode().loc[lambda gene: gene != ""])
-    options = {
-        "annotation": {path.name: path for path in annotations},
-        "gene_sets": (cohort.work / "sets.gmt",),
-        "genes": cohort.work / "genes.csv",
-    }
-    cpg_pos, results = sites.pos.to_numpy(), []
-    for number in range(runs):
-        causal = np.full(n_cpgs, -1)
-        for _ in range(n_cpgs // 12):
-            if number % 2:
-                cpg = random.integers(n_cpgs)
-                pull = np.exp(-np.abs(cohort.pos - cpg_pos[cpg]) / 10_000) + 1e-300
-                variant = random.choice(len(pull), p=pull / pull.sum())
-            else:
-                variant = random.integers(len(cohort.pos))
-                cpg = np.abs(cpg_pos - cohort.pos[variant] - random.laplace(0, 20_000)).argmin()
-            causal[cpg : cpg + random.geometric(0.6)] = variant  # neighbours share a meQTL
-        run = cohort.scan(cpg_pos, causal)
-        hbiqtl.enrich(run=run, overwrite=True, **options)
-        for kind, published in (("annotation", "p_fisher"), ("gene_set", "p_hypergeometric")):
-            table = pd.read_parquet(run / f"enrichment_{kind}s.parquet").dropna(subset="p_value")
-            found = {"name": table[kind], "default": table.p_value, "published": table[published]}
-            keys = {"kind": kind, "placed": "near probes" if number % 2 else "at variants"}
-            results.append(pd.DataFrame(keys | found | {"run": number, "type": table.cell_type}))
-    return pd.concat(results)
+    """A row for each planted signal. Its trait's z is 6 to 12, there or within 50 kb at r2 < 0.8.
+
+    second: the trait has a stronger signal too, within 200 kb at r2 < 0.1.
+    lacking: the share of the variants that the GWAS lacks.
+    """
+    tables, planted = [], []
+    for number in range(traits):
+        chosen = planter.spaced(planter.found, 800_000)
+        effects = [(v if shared else planter.other(v, 50_000, 0.8), 6, 12) for v in chosen.causal]
+        effects += [(planter.other(v, 200_000, 0.1), 12, 18) for v in chosen.causal if second]
+        tables.append(planter.gwas(effects).sample(frac=1 - lacking, random_state=number))
+        planted.append(chosen[["cpg_id", "signal"]].assign(trait=str(number)))
+    rows, planted = planter.coloc(tables, **options)[0], pd.concat(planted)
+    if "signal" not in rows:
+        rows = rows.groupby(["trait", "cpg_id"], as_index=False).colocalized.any()
+    return planted.merge(rows, "left").assign(colocalized=lambda t: t.colocalized.eq(True))
 
 
-def _write_sets(cohort: Cohort, genes: pd.Series) -> None:
-    """Sets that tempt a test (the most probes, the fewest, neighbours), and random ones."""
-    by_probes, in_order = genes.value_counts().index, genes.unique()
-    sets = {
-        "most_probes": by_probes[:30],
-        "fewest_probes": by_probes[-30:],
-        "neighbours": in_order[100:120],
+def named_nodes(planter: Planter, traits: int, pattern: str | None) -> pd.Series:
+    """The node that each trait's summary would name, if it were the only trait."""
+    found = planter.found if pattern is None else planter.found[planter.found.pattern == pattern]
+    chosen = (planter.spaced(found, 300_000).causal for _ in range(traits))
+    tests = planter.coloc([planter.gwas([(v, 6, 12) for v in one]) for one in chosen])[1]
+    tests = tests[tests.p * tests.cell_type.nunique() < 0.05].sort_values("support")
+    named = tests.groupby("trait").cell_type.last()
+    return named.reindex(map(str, range(traits)), fill_value=NOTHING_NAMED)
+
+
+def annotated(run: Path, regions: dict[str, tuple[pd.DataFrame, int]]) -> pd.DataFrame:
+    """regions: by name, some variants and how far the annotation reaches around each."""
+    parts = [
+        pd.DataFrame(
+            {"chrom": v.chrom, "start": (v.pos - 1 - bp).clip(0), "end": v.pos + bp, "": n}
+        )
+        for n, (v, bp) in regions.items()
+    ]
+    pd.concat(parts).to_csv(run.with_name("planted.bed"), sep="\t", header=False, index=False)
+    hbiqtl.enrich(run, annotation={"a": run.with_name("planted.bed")}, overwrite=True)
+    tests = pd.read_parquet(run / "enrichment_annotations.parquet")
+    return tests.assign(annotation=tests.annotation.str.removeprefix("a:"))
+
+
+def show(header: str, rows: list[list[object]]) -> None:
+    cells = ([f"{x:.1%}" if isinstance(x, float) else str(x) for x in row] for row in rows)
+    lines = [header.split("|"), ["---"] * len(rows[0]), *cells]
+    print(*(f"| {' | '.join(line)} |" for line in lines), "", sep="\n", flush=True)
+
+
+def coloc_part(planter: Planter, traits: int) -> None:
+    published = {"calls": "published", "region": "clump", "meqtl_prior_sd": 0.15}
+    cases = {
+        "Signals": {},
+        "The trait has a stronger signal nearby": {"second": True},
+        "The GWAS lacks 30% of the variants": {"lacking": 0.3},
+        "CpGs, as published": published,
     }
-    sets |= {f"random_{i}": cohort.random.choice(in_order, 30, replace=False) for i in range(10)}
-    lines = ("\t".join([name, "null", *members]) + "\n" for name, members in sets.items())
-    (cohort.work / "sets.gmt").write_text("".join(lines))
+    rows: list[list[object]] = []
+    for name, options in cases.items():
+        both = [colocalized(planter, traits // 5, shared, **options) for shared in (True, False)]
+        rows.append([name, len(both[0]), *(one.colocalized.mean() for one in both)])
+        if not options or "lacking" in options:
+            label, rule = ("tested", "status == 'tested'") if options else ("second", "signal > 1")
+            some = [one.query(rule).colocalized for one in both]
+            rows.append([f"of which {label}", len(some[0]), *(one.mean() for one in some)])
+    show("Colocalized|Planted|Shared variant|Distinct variants", rows)
+
+
+def nodes_part(planter: Planter, traits: int) -> None:
+    rows: list[list[object]] = []
+    for pattern in ("all", None, "CD4T", "+".join(MYELOID)):
+        named = named_nodes(planter, traits if pattern in ("all", None) else traits // 4, pattern)
+        counts = ", ".join(f"{node} {count}" for node, count in named.value_counts().items())
+        rows.append([pattern or "any", len(named), counts])
+    show("Planted at meQTLs of|Traits|Node named", rows)
+
+
+def annotations_part(run: Path, truth: pd.DataFrame, traits: int) -> None:
+    variants = pd.read_parquet(run / "variants")
+    myeloid = truth[truth.pattern.str.split("+").map(set(MYELOID).issuperset)]
+    cases = {
+        "Random variants": [variants.sample(1000, random_state=i) for i in range(traits)],
+        "Half of the causal ones": [truth.sample(frac=0.5, random_state=i) for i in range(traits)],
+        "All the causal ones": [truth] * 3,
+        "Those of myeloid meQTLs": [myeloid] * 3,
+    }
+    rows: list[list[object]] = []
+    for name, sets in cases.items():
+        tests = annotated(run, {f"set{i}x": (v, [0, 200, 1000][i % 3]) for i, v in enumerate(sets)})
+        small = [(tests[p].dropna() < 0.05).mean() for p in ("p_value", "p_contrast")]
+        differing = tests[(tests.q_contrast < 0.05) & (tests.fold_contrast > 1)].cell_type.unique()
+        rows.append([name, *small, (tests.q_contrast < 0.05).sum(), ", ".join(differing)])
+    show("Annotation around|p_value < 0.05|p_contrast < 0.05|q_contrast < 0.05|Higher in", rows)
+
+
+def replication_part(run: Path, second: Path) -> None:
+    rows: list[list[object]] = []
+    for people in (500, 125):
+        ids = pd.read_csv(second / "proportions.tsv", sep="\t").IID[:people]
+        ids.to_csv(second / "samples.txt", index=False, header=False)
+        other = fitted(second, f"run{people}", samples=second / "samples.txt")
+        hbiqtl.replicate(run, against=other, study="second", overwrite=True, jobs=1)
+        pairs = pd.read_parquet(run / "replication_pairs.parquet").query("match != 'none'")
+        for name, own in [
+            *pairs.groupby("cell_type"),
+            ("all types", pairs[pairs.cell_type != "bulk"]),
+        ]:
+            rows.append([people, name, len(own), own.replicated.mean(), own.expected.mean()])
+    show("People|Cell type|Signals|Replicated|Expected", rows)
+
+
+def fitted(cohort: Path, name: str = "run", **options: object) -> Path:
+    tables = {one: cohort / f"{one}.tsv" for one in ("methylation", "proportions", "covariates")}
+    hbiqtl.fit(
+        genotypes=cohort / "genotypes.vcf.gz", **tables, out=cohort / name, jobs=1, **options
+    )
+    return cohort / name
 
 
 def main() -> None:
+    parts = ["coloc", "nodes", "annotations", "replication"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["coloc", "enrich"])
-    parser.add_argument("--genotypes", type=Path, required=True)
+    parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
+    parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--manifest", type=Path)
-    parser.add_argument("--annotation", type=Path, action="append", default=[])
-    parser.add_argument(
-        "--runs", type=int, default=100, help="of enrich; coloc has half as many traits"
-    )
+    parser.add_argument("--cpgs", type=int, default=3000)
+    parser.add_argument("--traits", type=int, default=100)
     arguments = parser.parse_args()
-    cohort = Cohort(arguments.genotypes, arguments.work)
-    if arguments.study == "coloc":
-        planted = plant_traits(cohort, arguments.runs // 2)
-        for options in ({}, {"meqtl_prior_sd": 0.15}, {"region": "clump"}):
-            print(
-                options or "defaults",
-                pd.DataFrame(coloc_rates(*planted, **options)).round(3).to_string(),
-                sep="\n",
-            )
-        return
-    results = enrichment_nulls(cohort, arguments.manifest, arguments.annotation, arguments.runs)
-    results[["default", "published"]] = results[["default", "published"]] < 0.05
-    for keys in (["kind", "placed"], ["kind", "name"]):
-        print(results.groupby(keys)[["default", "published"]].mean().round(3).to_string())
+    first, second = arguments.work / "first", arguments.work / "second"
+    for cohort, folder in enumerate((first, second)):
+        if not (folder / "truth.tsv").exists():
+            design = Realistic(cpgs=arguments.cpgs, regions=1, cohort=cohort, shuffled=cohort > 0)
+            design.write(arguments.data, folder)
+    run, truth = fitted(first), pd.read_csv(first / "truth.tsv", sep="\t")
+    if not (run / "signals.parquet").exists():
+        hbiqtl.call(run, jobs=1)
+        hbiqtl.finemap(run, jobs=1)
+    planter = Planter(run, second / "genotypes.vcf.gz", truth)
+    studies = {
+        "coloc": lambda: coloc_part(planter, arguments.traits),
+        "nodes": lambda: nodes_part(planter, arguments.traits),
+        "annotations": lambda: annotations_part(run, truth, arguments.traits),
+        "replication": lambda: replication_part(run, second),
+    }
+    for part in arguments.parts:
+        studies[part]()
 
 
 if __name__ == "__main__":

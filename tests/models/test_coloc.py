@@ -56,7 +56,7 @@ def test_worked_example():
     sums = one_region(meqtl, trait)
     found = [*coloc.hyprcoloc(sums), sums.candidate_share, coloc.five_hypotheses(sums)[4]]
     assert_allclose(np.ravel(found), [0.870560, 0.999229, 0.999357, 0.970831], atol=1e-6)
-    assert coloc.credible_set(meqtl, trait).tolist() == [0]
+    assert coloc.credible_set(meqtl + trait).tolist() == [0]
 
 
 @pytest.mark.parametrize("spread", [1, 30, 3000])
@@ -83,7 +83,7 @@ def test_sums_match_the_plain_twin_when_one_variant_dominates(spread):
 def test_variants_in_perfect_ld_tie_and_share_the_credible_set():
     first = np.array([1.0, 50, 50 + 1e-12, np.nan])
     assert one_region(first, np.ones(4)).candidate[0] == 1
-    assert coloc.credible_set(first, np.ones(4)).tolist() == [1, 2]
+    assert coloc.credible_set(first + 1).tolist() == [1, 2]
 
 
 def test_unusable_estimates_have_no_bayes_factor():

@@ -50,3 +50,18 @@ def lead_p_more(inside, leads, expected, block):
     )
     inflation *= (stats.t.ppf(0.975, blocks - 1) / stats.norm.ppf(0.975)) ** 2
     return stats.beta.cdf(m / n, x / inflation, (n - x) / inflation + 1)
+
+
+def signal_ppfc(log_bf, pip, r, near, z, trait_log_bf, lead, n):
+    """Over one window. log_bf is NaN where it was not stored, and z where the trait has none."""
+    log_bf, pip, has = log_bf.copy(), np.nan_to_num(pip), ~np.isnan(z)
+    nearest = lead if has[lead] else np.where(has, np.abs(r), -1).argmax()
+    if nearest != lead and r[nearest] ** 2 >= 0.8:
+        log_bf[nearest] = np.logaddexp(np.nan_to_num(log_bf[nearest], nan=-np.inf), log_bf[lead])
+        pip[nearest] += pip[lead]
+    if pip[has].sum() < 0.5:
+        return np.nan
+    sd = np.sqrt(1 - r**2 + z**2 * (1 / n + 0.05**2 + 1 - r[nearest] ** 2))
+    apart = (np.abs(z) > abs(z[nearest])) & (abs(z[nearest]) - np.abs(r * z) > 3.5 * sd)
+    used = has & ~apart & (near | ~np.isnan(log_bf))
+    return ppfc(np.nan_to_num(log_bf, nan=-np.inf)[used], trait_log_bf[used])

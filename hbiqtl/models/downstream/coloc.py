@@ -41,10 +41,23 @@ def log_bayes_factors(beta: np.ndarray, se: np.ndarray, prior_sd: float | np.nda
     return np.where((se > 0) & np.isfinite(se) & np.isfinite(log_bf), log_bf, np.nan)
 
 
-def region_sums(first: np.ndarray, second: np.ndarray, starts: np.ndarray) -> RegionSums:
-    """Region r is the entries starts[r]:starts[r + 1] of two traits' log Bayes factors."""
-    counts, logs = _region_sums(first, second, starts)
-    return RegionSums(*counts, *logs)
+def region_sums(
+    first: np.ndarray,
+    second: np.ndarray,
+    starts: np.ndarray,
+    n_rest: np.ndarray | int = 0,
+    rest: np.ndarray | float = -np.inf,
+) -> RegionSums:
+    """Region r is the entries starts[r]:starts[r + 1] of two traits' log Bayes factors.
+
+    n_rest, rest: its further variants, where B1 is negligible, and the log of their sum of B2.
+    """
+    (n, candidate), logs = _region_sums(first, second, starts)
+    n = n + n_rest
+    share, one, two, shared, apart = np.where(n < 2, np.nan, logs)
+    with np.errstate(invalid="ignore"):
+        two, apart = np.logaddexp(two, rest), np.logaddexp(apart, one + rest)
+    return RegionSums(n, np.where(n < 2, -1, candidate), share, one, two, shared, apart)
 
 
 def hyprcoloc(
@@ -75,9 +88,8 @@ def five_hypotheses(sums: RegionSums) -> np.ndarray:
     )
 
 
-def credible_set(first: np.ndarray, second: np.ndarray, level: float = 0.95) -> np.ndarray:
-    """The fewest entries of one region, best first, that hold `level` of the shared evidence."""
-    joint = first + second
+def credible_set(joint: np.ndarray, level: float = 0.95) -> np.ndarray:
+    """The fewest entries of one region, best first, that hold `level` of the sum of B1 B2."""
     weights = np.exp(np.nan_to_num(joint - np.nanmax(joint), nan=-np.inf))
     order = np.argsort(-weights.round(9), kind="stable")
     return order[: np.searchsorted(np.cumsum(weights[order]), level * weights.sum()) + 1]
@@ -105,7 +117,7 @@ def _region_sums(
                 if peak < 0 or second[j] > second[peak]:
                     peak = j
         counts[0, region] = n
-        if n < 2:
+        if n == 0:
             continue
 
         # `apart` is sum_j B1_j (second - B2_j). That difference cancels only at the second

@@ -2,9 +2,10 @@
 
 A signal in long LD makes hundreds of variants significant, so counting variants favours the
 annotations that lie in long LD, and shifting the labels along the genome does not undo that.
-Here each CpG counts once, at its lead variant. The number of leads expected in an annotation comes
-from the probes around its variants. Neighbouring CpGs share signals, so the binomial test of
-observed against expected uses an effective sample size, estimated from blocks of the genome.
+Here each finding counts once: a CpG at its lead variant, or a signal spread over its credible set.
+The number expected in an annotation comes from the probes around its variants. Neighbouring CpGs
+share signals, so the binomial test of observed against expected uses an effective sample size,
+estimated from blocks of the genome.
 """
 
 from typing import NamedTuple
@@ -18,12 +19,18 @@ _BACKGROUND_ROWS = 100_000
 
 
 class LeadTest(NamedTuple):
-    """Per annotation. The p-values are NaN where there is nothing to compare."""
+    """Per annotation or node. The p-values are NaN where there is nothing to compare."""
 
     observed: np.ndarray
     expected: np.ndarray
     p_more: np.ndarray
     p_fewer: np.ndarray
+
+    def fold(self) -> np.ndarray:
+        return self.observed / np.where(self.expected > 0, self.expected, np.nan)
+
+    def p_either(self) -> np.ndarray:
+        return np.minimum(1, 2 * np.minimum(self.p_more, self.p_fewer))
 
 
 def exposure_covariates(
@@ -61,7 +68,7 @@ def expected_leads(leads: np.ndarray, covariates: np.ndarray) -> np.ndarray:
 
     Newton's method, with a ridge that keeps slopes finite when leads are few.
     """
-    total = leads.sum()
+    total = leads.sum(dtype=float)
     if total == 0:
         return np.zeros(len(leads))
     background = covariates[:: max(1, len(leads) // _BACKGROUND_ROWS)].astype(np.float64)
@@ -95,7 +102,7 @@ class LeadNull:
         steps = np.diff(places // BLOCK_BP, prepend=places[:1] // BLOCK_BP) > 0
         block, rows = np.cumsum(steps, dtype=np.int32), np.arange(len(places) + 1, dtype=np.int32)
         shape, hit = (len(places), steps.sum() + 1), np.flatnonzero(leads).astype(np.int32)
-        self._leads = sparse.csr_array((1.0 * leads[hit], (hit, block[hit])), shape)
+        self._leads = sparse.csr_array((leads[hit].astype(float), (hit, block[hit])), shape)
         self._expected = sparse.csr_array((expected, block, rows), shape)
         self._totals = np.column_stack([self._leads.sum(axis=0), self._expected.sum(axis=0)])
         self._squares = ((leads - expected) ** 2).sum()

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from hbiqtl.accelerate import kernel
+from hbiqtl.models.downstream.clump import unit_dosages
 
 SIGNIFICANT_BELOW = 0.05
 _BLOCK = 128
@@ -60,6 +62,36 @@ def _correlations(units: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.n
             total += x[i] * y[i]
         r[pair] = total
     return r
+
+
+def marginal_effects(
+    dosages: np.ndarray,
+    variant: np.ndarray,
+    owner: np.ndarray,
+    lead: np.ndarray,
+    beta: np.ndarray,
+    sd: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """What each `variant` would show when tested alone, and the SD of that.
+
+    It takes up each of its CpG's signals as far as it is in LD with them. The last four have an
+    entry for each such signal: whose it is, its lead, and its effect given the others, with an SD.
+    """
+    spread = dosages.std(axis=1)
+    r = _correlations(unit_dosages(dosages), variant[owner], lead)
+    slope = r * spread[lead] / spread[variant[owner]]
+    return np.bincount(owner, slope * beta), np.sqrt(np.bincount(owner, (slope * sd) ** 2))
+
+
+def chance_to_replicate(
+    beta: np.ndarray, sd: np.ndarray, replication: np.ndarray, p: np.ndarray
+) -> np.ndarray:
+    """If the true effect is N(beta, sd^2). The second study's effect and p give only its error."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        se = np.abs(replication) / -special.ndtri(np.maximum(p, 1e-300) / 2)
+    se = np.where(np.isfinite(se) & (se > 0), se, np.nan)
+    needed = -special.ndtri(SIGNIFICANT_BELOW / 2) * se
+    return special.ndtr((np.abs(beta) - needed) / np.hypot(sd, se))
 
 
 def outcomes(

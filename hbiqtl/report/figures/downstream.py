@@ -13,7 +13,7 @@ from hbiqtl.report.figures.marker_results import MarkerResults
 from hbiqtl.report.figures.results import Results
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.figures.style import BLUE, FULL, GREY, INK, VERMILION, NothingToDrawError
-from hbiqtl.store.downstream import ANY, BULK
+from hbiqtl.store.downstream import ANY, BULK, SHARED
 
 MAX_ROWS, MAX_STUDIES = 25, 8
 _FOLD_COLOURS = LinearSegmentedColormap.from_list("fold", [BLUE, "#f7f7f5", VERMILION])
@@ -24,11 +24,29 @@ _DOUBLINGS = 3
 def category_labels(results: Results) -> dict[str, str]:
     if isinstance(results, MarkerResults):
         return results.model_labels
-    return results.labels | {ANY: "Any type", BULK: "Bulk"}
+    assert isinstance(results, RunResults)
+    order = results.scan["cell_types"]
+    clades = {
+        "+".join(sorted(leaves, key=order.index)): name or "+".join(leaves)
+        for name, leaves in results.lineage.clades()
+        if len(leaves) > 1
+    }
+    return results.labels | clades | {SHARED: "Shared", ANY: "Any type", BULK: "Bulk"}
 
 
 def coloc(results: RunResults) -> Figure:
     tests = results.table("coloc", "coloc_enrichment")
+    if "loci" not in tests:
+        return _colocalized_clumps(results, tests)
+    if tests.empty:
+        raise NothingToDrawError("No trait colocalizes at enough loci to compare cell types.")
+    traits = tests.sort_values("p", kind="stable")["trait"].unique()[:MAX_ROWS]
+    cells = tests.set_index("trait").loc[traits].reset_index()
+    cells = cells.rename(columns={"trait": "row", "cell_type": "column", "score": "fold"})
+    return _grid(results, _with_folds(cells), "Colocalized loci over expected (* enriched)")
+
+
+def _colocalized_clumps(results: RunResults, tests: pd.DataFrame) -> Figure:
     notes = results.records["coloc"]["notes"]
     clumps = pd.Series({name: n for name, n in notes["clumps"].items() if n}, dtype=float)
     counts = pd.DataFrame(
@@ -71,8 +89,12 @@ def _enrichment(results: Results, kind: str, most: int) -> Figure:
     if tests.empty:
         raise NothingToDrawError("There are no hits to test for enrichment.")
     cells = tests[tests["row"].isin(tests["row"].unique()[:most])]
-    texts = [f"{fold:.0f}" if fold >= 10 else f"{fold:.1f}" for fold in cells["fold"]]
-    return _grid(results, cells.assign(text=texts), "Observed over expected (* FDR < 0.05)")
+    return _grid(results, _with_folds(cells), "Observed over expected (* FDR < 0.05)")
+
+
+def _with_folds(cells: pd.DataFrame) -> pd.DataFrame:
+    cells = cells.dropna(subset="fold")
+    return cells.assign(text=[f"{fold:.{int(fold < 10)}f}" for fold in cells["fold"]])
 
 
 def _grid(results: Results, cells: pd.DataFrame, title: str) -> Figure:
@@ -131,7 +153,7 @@ def replication(results: RunResults) -> Figure:
     table = results.table("replicate", "replication")
     table = table[(table["matched"] > 0) & (table["pairs"] == "all")]
     if table.empty:
-        raise NothingToDrawError("No significant pair was found in a second study.")
+        raise NothingToDrawError("No meQTL was found in a second study.")
     # The last row of a type includes proxies, if they were used.
     table = table.drop_duplicates(["study", "cell_type"], keep="last").set_index("cell_type")
     studies = style.short_names(table["study"].unique()[:MAX_STUDIES], 40)
@@ -142,6 +164,7 @@ def replication(results: RunResults) -> Figure:
         style.HALF + 1.2, 1.0 + sum(heights) + 0.35 * len(owns), types.values()
     )
     panels = figure.subplots(len(owns), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    predicts = "expected" in table and table["expected"].notna().any()
     for axes, title, own in zip(panels, studies.values(), owns, strict=True):
         own = own.loc[[name for name in types if name in own.index]]
         rows = style.name_rows(axes, [types[name] for name in own.index])
@@ -154,7 +177,11 @@ def replication(results: RunResults) -> Figure:
         ):
             axes.axvline(chance, color=colour, linewidth=0.9, linestyle=":")
             keys += axes.plot(own[column], rows, marker, color=colour, label=name)
-    axes.set(xlim=(-0.01, 1.03), xlabel="Share of the pairs found in the second study")
+        if predicts:
+            look: dict[str, Any] = {"color": style.ACCENT, "markersize": 14, "label": "Expected"}
+            keys += axes.plot(own["expected"], rows, "|", **look)
+    unit = "signals" if "expected" in table else "pairs"
+    axes.set(xlim=(-0.01, 1.03), xlabel=f"Share of the {unit} found in the second study")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     style.legend_below(figure, [*keys, style.key("Each by chance", GREY, "", linestyle=":")])
     return figure

@@ -20,6 +20,7 @@ from hbiqtl.report.figures.reading import flagged_rows, frame, rows_of_cpgs
 from hbiqtl.report.figures.results import Results
 from hbiqtl.scan.calls import IDENTITY, covers_published
 from hbiqtl.scan.completion import require_complete
+from hbiqtl.store.downstream import COLOC
 from hbiqtl.store.genes import annotations_of, read_gene_spans
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import per_type
@@ -35,8 +36,6 @@ _VERDICT = [
     "pattern",
     "pattern_prob",
 ]
-_COLOC = ["trait", "cpg_id", "cell_type", "variant_id", "ppfc", "pp_h4", "candidate_id"]
-_COLOC += ["credible_size", "other_index_in_region"]
 
 
 class RunResults(Results):
@@ -169,8 +168,8 @@ class RunResults(Results):
     def colocalized(self) -> pd.DataFrame:
         """The likeliest first."""
         if not self.traits:
-            return pd.DataFrame(columns=_COLOC)
-        rows = flagged_rows(self.run.path / "coloc.parquet", "colocalized", _COLOC)
+            return pd.DataFrame(columns=COLOC.names)
+        rows = flagged_rows(self.run.path / "coloc.parquet", "colocalized")
         return rows.sort_values("ppfc", ascending=False, kind="stable", ignore_index=True)
 
     def genes_of(self, cpg_ids: Iterable[str]) -> dict[str, str]:

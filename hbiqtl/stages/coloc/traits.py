@@ -10,15 +10,21 @@ import numpy as np
 from hbiqtl.errors import InputError
 from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.gwas import Aligned, Trait, align, check_start
-from hbiqtl.scan.run import OpenRun
+from hbiqtl.models.downstream.coloc import log_bayes_factors
+from hbiqtl.parallel.tasks import run_tasks
+from hbiqtl.scan.plan import WORKER_BASE_BYTES
+from hbiqtl.scan.run import mapped_variants
 from hbiqtl.settings.downstream import Coloc
 from hbiqtl.store.atomic import read_json, write_json
 from hbiqtl.store.cache import Cache
+from hbiqtl.store.run import RunFolder
 
 log = logging.getLogger(__name__)
 
 MAX_SE = 0.75
 """In SD units, that would be a study of about ten people."""
+_VARIANT_BYTES = 100
+"""What reading a trait takes for each tested variant."""
 
 
 @dataclass(frozen=True)
@@ -30,19 +36,29 @@ class Gwas:
         """(2, variants): beta and se. Mapped, as a chunk needs few of them."""
         return np.load(self.folder / "estimates.npy", mmap_mode="r")
 
+    def evidence(self, variants: slice) -> tuple[np.ndarray, np.ndarray]:
+        """z, and the log Bayes factor."""
+        assert self.trait.prior_sd is not None
+        beta, se = np.array(self.estimates()[:, variants])
+        log_bf = log_bayes_factors(beta, se, self.trait.prior_sd)
+        return np.where(np.isnan(log_bf), np.nan, beta / se), log_bf
+
     def notes(self) -> dict[str, Any]:
         return read_json(self.folder / "notes.json")
 
 
-def prepare_traits(run: OpenRun, traits: list[Trait], cache: Cache, settings: Coloc) -> list[Gwas]:
+def prepare_traits(
+    run: RunFolder, traits: list[Trait], cache: Cache, settings: Coloc
+) -> list[Gwas]:
+    tested = RunVariants(mapped_variants(run, cache), run.autosomes)
     for trait in traits:
-        check_start(trait, run.variants)
+        check_start(trait, tested)
     # Each shard begins at a trait of its own, and finds the others read by its fellows.
     shard, n_shards = settings.shard_numbers()
     first = (shard - 1) * len(traits) // n_shards
-    tasks = [(run, trait, cache) for trait in traits[first:] + traits[:first]]
-    found = {}
-    for gwas in run.work(_prepare_trait, tasks, settings, "Traits"):
+    tasks = [(run.path, trait, cache) for trait in traits[first:] + traits[:first]]
+    found, worker_bytes = {}, WORKER_BASE_BYTES + _VARIANT_BYTES * len(tested)
+    for gwas in run_tasks(_prepare_trait, tasks, settings, "Traits", worker_bytes):
         trait, notes = gwas.trait, gwas.notes()
         found[trait.name] = gwas
         counts = ", ".join(f"{n:,} {why}" for why, n in notes["variants"].items() if n)
@@ -70,11 +86,12 @@ def read_trait(trait: Trait, tested: RunVariants) -> Aligned:
     return gwas
 
 
-def _prepare_trait(task: tuple[OpenRun, Trait, Cache]) -> Gwas:
-    run, trait, cache = task
+def _prepare_trait(task: tuple[Path, Trait, Cache]) -> Gwas:
+    path, trait, cache = task
 
     def build(folder: Path) -> None:
-        gwas = read_trait(trait, run.variants)
+        run = RunFolder(path)
+        gwas = read_trait(trait, RunVariants(mapped_variants(run, cache), run.autosomes))
         np.save(folder / "estimates.npy", [gwas.beta, gwas.se])
         notes = {
             "variants": gwas.counts,

@@ -1,8 +1,9 @@
 """`hbiqtl enrich`: meQTLs or markers in annotations and gene sets."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError
+from hbiqtl.errors import InputError, examples
 from hbiqtl.inputs.annotations import read_annotation
 from hbiqtl.inputs.gene_sets import read_gene_sets
 from hbiqtl.inputs.genes import read_genes
@@ -10,8 +11,14 @@ from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.result import Result, text_table
 from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.settings.downstream import Enrich
-from hbiqtl.stages.enrich.tables import Columns, annotation_rows, gene_set_rows, with_q_values
-from hbiqtl.stages.enrich.universe import marker_universes, run_universe
+from hbiqtl.stages.enrich.tables import (
+    LEVEL,
+    Columns,
+    annotation_rows,
+    gene_set_rows,
+    with_q_values,
+)
+from hbiqtl.stages.enrich.universe import marker_universes, published_universe, signal_universe
 from hbiqtl.store import markers
 from hbiqtl.store.additions import Additions, Entry, entries_of, new_entry
 from hbiqtl.store.downstream import annotation_enrichment, gene_set_enrichment
@@ -37,7 +44,10 @@ def run(settings: Enrich) -> Result:
     genes = read_genes(settings.genes) if settings.genes else None
     keys = ["group", "model"] if of_markers else ["cell_type"]
 
-    entries, after = _entries(folder, settings), [markers.STAGE if of_markers else "call"]
+    calls = None if of_markers else CalledPairs(folder, settings.calls)
+    of_signals = not of_markers and settings.calls == "calibrated"
+    entries = _entries(folder, settings)
+    after = [markers.STAGE if of_markers else "finemap" if of_signals else "call"]
     with folder.turn("enrich"):
         additions = Additions(folder, "enrich", settings, entries, ["calls"])
         with folder.stage("enrich", settings, after, extends=additions.extends) as draft:
@@ -45,7 +55,7 @@ def run(settings: Enrich) -> Result:
                 manifest = genes if isinstance(genes, Manifest) else None
                 universes = list(marker_universes(settings.run, settings.positions, manifest))
             else:
-                universes = [run_universe(folder, settings.calls)]
+                universes = [(signal_universe if of_signals else published_universe)(folder)]
             found: dict[str, list[Columns]] = {"annotation": [], "gene_set": []}
             for universe in universes:
                 if annotations:
@@ -53,7 +63,10 @@ def run(settings: Enrich) -> Result:
                 if genes is not None and settings.genes:
                     found["gene_set"] += gene_set_rows(universe, genes, settings.genes, sets)
             kinds = {entry["kind"] for entry in additions.record(draft, entries)}
-            tables = {kind: _table(kind, keys, found[kind], additions) for kind in sorted(kinds)}
+            tables = {
+                kind: _table(kind, keys, of_signals, found[kind], additions)
+                for kind in sorted(kinds)
+            }
             for kind, table in tables.items():
                 write_parquet(draft.path(f"enrichment_{kind}s.parquet"), table)
             draft.notes |= {
@@ -64,8 +77,7 @@ def run(settings: Enrich) -> Result:
                 ],
             }
     summary = "\n\n".join(_summary(kind, table, keys) for kind, table in tables.items())
-    caveat = "" if of_markers else CalledPairs(folder, settings.calls).caveat
-    return Result(summary + caveat, folder.path, draft.notes)
+    return Result(summary + (calls.caveat if calls else ""), folder.path, draft.notes)
 
 
 def _entries(folder: RunFolder, settings: Enrich) -> list[Entry]:
@@ -78,10 +90,14 @@ def _entries(folder: RunFolder, settings: Enrich) -> list[Entry]:
     return [new_entry(*key, [*paths, *positions], known) for key, paths in files.items()]
 
 
-def _table(kind: str, keys: list[str], found: list[Columns], additions: Additions) -> pa.Table:
+def _table(
+    kind: str, keys: list[str], of_signals: bool, found: list[Columns], additions: Additions
+) -> pa.Table:
     """The rows that are kept, and the new ones."""
-    schema = (annotation_enrichment if kind == "annotation" else gene_set_enrichment)(keys)
-    unknown = ("q_value", "q_hypergeometric", "significant")
+    schema = (annotation_enrichment if kind == "annotation" else gene_set_enrichment)(
+        keys, of_signals
+    )
+    unknown = ("q_value", "q_contrast", "q_hypergeometric", "significant")
     parts = [schema.empty_table()]
     if kept := [entry["name"] for entry in additions.kept if entry["kind"] == kind]:
         rows = read_parquet(additions.folder.path / f"enrichment_{kind}s.parquet", schema.names)
@@ -105,11 +121,14 @@ def _owner(label: str, names: list[str]) -> str:
 def _summary(kind: str, table: pa.Table, keys: list[str]) -> str:
     found, title = table.filter(table["significant"]).sort_by("p_value"), kind.replace("_", " ")
     head = f"{len(found):,} of {len(table):,} {title} tests are significant at FDR 0.05."
+    if "q_contrast" in table.column_names:
+        differing = table.filter(pc.less(table["q_contrast"], LEVEL))[kind].unique().to_pylist()
+        head += f" Cell types differ in {examples(differing, SHOWN) if differing else 'none'}."
     rows = [
         [
             row[kind],
             " ".join(row[key] for key in keys),
-            row["leads_inside"],
+            round(row["leads_inside"]),
             row["fold"],
             row["p_value"],
         ]

@@ -17,6 +17,7 @@ from hbiqtl.inputs.gene_sets import GeneSet
 from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.models.downstream.enrichment import OddsRatio, fisher, hypergeometric_p
 from hbiqtl.models.downstream.lead_enrichment import LeadNull, LeadTest
+from hbiqtl.models.downstream.matching import locus_weights
 from hbiqtl.models.scan.multiple_testing import bh_q_values
 from hbiqtl.stages.enrich.membership import gene_matrix, inside, matrix
 from hbiqtl.stages.enrich.universe import Panel, Universe
@@ -34,12 +35,14 @@ def annotation_rows(universe: Universe, files: list[tuple[Path, Intervals]]) -> 
     for path, intervals in files:
         members = inside(intervals, universe, path)
         sizes = np.diff(members.indptr)
-        for panel, null, results in zip(panels, nulls, found, strict=True):
-            results.append(np.array([members @ panel.hit, sizes, *null.test(members)]))
+        contrasts = _contrasts(universe, members)
+        for panel, null, contrast, results in zip(panels, nulls, contrasts, found, strict=True):
+            results.append(np.array([members @ panel.hit, sizes, *null.test(members), *contrast]))
     names = [name for _, intervals in files for name in intervals.names]
     for panel, results in zip(panels, found, strict=True):
         joined = np.concatenate(results, axis=1)
-        (a, sizes), test, hits = joined[:2].astype(np.int64), LeadTest(*joined[2:]), panel.hit.sum()
+        (a, sizes), hits = joined[:2].astype(np.int64), panel.hit.sum()
+        test, (fold_contrast, p_contrast) = LeadTest(*joined[2:-2]), joined[-2:]
         cells = {
             "hits_inside": a,
             "others_inside": sizes - a,
@@ -47,13 +50,27 @@ def annotation_rows(universe: Universe, files: list[tuple[Path, Intervals]]) -> 
             "others_outside": len(panel.hit) - sizes - hits + a,
         }
         published = np.array(list(map(fisher, *cells.values()))).T
-        p = np.minimum(1, 2 * np.minimum(test.p_more, test.p_fewer))
         yield {
             "annotation": names,
-            **_lead_columns(panel, panel.leads.sum(), test, p),
+            **_lead_columns(panel, panel.leads.sum(), test, test.p_either()),
+            "fold_contrast": fold_contrast,
+            "p_contrast": p_contrast,
             **cells,
             **dict(zip(OddsRatio._fields, published, strict=True)),
         }
+
+
+def _contrasts(universe: Universe, members: sparse.csr_array) -> np.ndarray:
+    """(panels, 2, annotations): the fold and p of a panel's signals against matched ones."""
+    found = np.full((len(universe.panels), 2, members.shape[0]), np.nan)
+    if universe.signals:
+        background, shares = universe.signals
+        matched, weight = background.matched(shares @ members.T), locus_weights(background.locus)
+        for panel, own in zip(universe.panels, found, strict=True):
+            if panel.signals is not None and not panel.signals.all():
+                test = matched.compare(weight * panel.signals)
+                own[:] = test.fold(), test.p_either()
+    return found
 
 
 def gene_set_rows(
@@ -123,9 +140,9 @@ def _lead_columns(panel: Panel, leads: float, test: LeadTest, p: np.ndarray) -> 
     return {
         **{name: [value] * len(p) for name, value in panel.key.items()},
         "leads": np.full(len(p), round(leads)),
-        "leads_inside": test.observed.round().astype(np.int64),
+        "leads_inside": test.observed.round(6),
         "leads_expected": test.expected,
-        "fold": test.observed / np.where(test.expected > 0, test.expected, np.nan),
+        "fold": test.fold(),
         "p_value": p,
     }
 
@@ -136,5 +153,7 @@ def with_q_values(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     for p, q in (("p_value", "q_value"), ("p_hypergeometric", "q_hypergeometric")):
         if p in rows:
             rows[q] = rows[p].groupby(panel).transform(lambda own: bh_q_values(own.to_numpy(float)))
+    if "p_contrast" in rows:
+        rows["q_contrast"] = bh_q_values(rows["p_contrast"].to_numpy(float))
     rows["significant"] = rows["q_value"] < LEVEL
     return rows.iloc[np.argsort(panel, kind="stable")]

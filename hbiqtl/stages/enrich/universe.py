@@ -8,17 +8,21 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import count_autosomes
 from hbiqtl.genome.places import CONTIG_SPAN, Genome, RunVariants
 from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.inputs.positions import read_positions
+from hbiqtl.models.attribution.patterns import SURE
 from hbiqtl.models.downstream.lead_enrichment import expected_leads, exposure_covariates
+from hbiqtl.scan.background import Background
 from hbiqtl.scan.calls import CalledPairs, strongest
 from hbiqtl.scan.run import read_variants
+from hbiqtl.scan.signals import Signals
 from hbiqtl.settings.scan import Scan
-from hbiqtl.store.downstream import ANY
+from hbiqtl.store.downstream import ANY, SHARED
 from hbiqtl.store.markers import COMMON
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import read_parquet
@@ -32,6 +36,8 @@ class Panel:
     hit: np.ndarray
     leads: np.ndarray
     expected: np.ndarray
+    signals: np.ndarray | None = None
+    """A flag for each of the run's signals, if it is made of some."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Universe:
     """Ascending. CpGs without a position come first, each far from the next, and below 0."""
     panels: list[Panel]
     cpg_ids: pa.Array | None = None
+    signals: tuple[Background, sparse.csr_array] | None = None
+    """All of the run's, and (signals, units): how each is spread."""
 
     def placed(self) -> "Universe":
         keep = slice(int(np.searchsorted(self.places, 0)), None)
@@ -50,8 +58,28 @@ class Universe:
         return dataclasses.replace(self, places=self.places[keep], panels=panels, cpg_ids=None)
 
 
-def run_universe(run: RunFolder, rule: str) -> Universe:
-    calls, tested = CalledPairs(run, rule), RunVariants(read_variants(run), run.autosomes)
+def signal_universe(run: RunFolder) -> Universe:
+    """All signals, the shared ones, and those confined to each node of the lineage."""
+    signals, tested = Signals(run), RunVariants(read_variants(run), run.autosomes)
+    table = signals.table(["distance", "verdict", "outside_saturated"])
+    background, (nodes, within) = Background.of(signals), signals.within()
+    owner, pip = background.owner, background.sets["pip"].to_numpy()
+    cells = (pip / np.bincount(owner, pip)[owner], (owner, tested.rows_of(background.sets)))
+    shares = sparse.csr_array(cells, (len(table), len(tested)))
+    confined = (within >= SURE) & ~table["outside_saturated"].to_numpy()[:, None]
+    members = dict(zip(nodes, confined.T, strict=True))
+    members |= {SHARED: table["verdict"].to_numpy() == SHARED, ANY: np.ones(len(table), bool)}
+    covariates, panels = _exposure(run, tested, table["distance"].to_numpy()), []
+    for name, chosen in members.items():
+        if chosen.any() or name == ANY:
+            leads = (chosen @ shares).astype(np.float32)
+            expected = expected_leads(leads, covariates).astype(np.float32)
+            panels.append(Panel({"cell_type": name}, leads > 0, leads, expected, chosen))
+    return Universe(tested.genome, tested.places, panels, signals=(background, shares))
+
+
+def published_universe(run: RunFolder) -> Universe:
+    calls, tested = CalledPairs(run, "published"), RunVariants(read_variants(run), run.autosomes)
     names = [*run.cell_types, ANY, calls.categories[-1]]
     hit, best = np.zeros((len(names), len(tested)), bool), []
     for rows in calls.stream():
@@ -63,28 +91,30 @@ def run_universe(run: RunFolder, rule: str) -> Universe:
         category = np.r_[category + ~typed, np.full(len(again), len(run.cell_types))]
         variant = tested.rows_of(rows)
         hit[category, variant] = True
-        columns = {name: rows[name] for name in ("cpg_id", "distance", "z")}
+        columns = {name: rows[name] for name in ("cpg_id", "distance", "evidence")}
         best.append(_leads(pa.table(columns | {"category": category, "variant": variant})))
     leads = _leads(pa.concat_tables(best))
     category, variant = leads["category"].to_numpy(), leads["variant"].to_numpy()
-
-    cpgs = read_parquet(run.path / "cpgs.parquet", ["chrom", "cpg_pos", "status"])
-    cpgs = cpgs.filter(pc.equal(cpgs["status"], "tested"))
-    if not len(cpgs):
-        raise InputError(f"{run.path}: the scan tested no pairs, so nothing can be enriched.")
-    covariates = exposure_covariates(
-        tested.places,
-        tested.table["af"].to_numpy(),
-        np.sort(tested.genome.places(cpgs["chrom"], cpgs["cpg_pos"].to_numpy())),
-        leads["distance"].to_numpy(),
-        Scan.from_json(run.scan["settings"]).reach(),
-    )
-    panels = []
+    covariates, panels = _exposure(run, tested, leads["distance"].to_numpy()), []
     for number, name in enumerate(names):
         counts = np.bincount(variant[category == number], minlength=len(tested)).astype(np.int32)
         expected = expected_leads(counts, covariates)
         panels.append(Panel({"cell_type": name}, hit[number], counts, expected))
     return Universe(tested.genome, tested.places, panels)
+
+
+def _exposure(run: RunFolder, tested: RunVariants, distances: np.ndarray) -> np.ndarray:
+    cpgs = read_parquet(run.path / "cpgs.parquet", ["chrom", "cpg_pos", "status"])
+    cpgs = cpgs.filter(pc.equal(cpgs["status"], "tested"))
+    if not len(cpgs):
+        raise InputError(f"{run.path}: the scan tested no pairs, so nothing can be enriched.")
+    return exposure_covariates(
+        tested.places,
+        tested.table["af"].to_numpy(),
+        np.sort(tested.genome.places(cpgs["chrom"], cpgs["cpg_pos"].to_numpy())),
+        distances,
+        Scan.from_json(run.scan["settings"]).reach(),
+    )
 
 
 def _leads(calls: pa.Table) -> pa.Table:

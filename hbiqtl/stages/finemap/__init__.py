@@ -30,6 +30,7 @@ def run(settings: Finemap) -> Result:
         "signals": schemas.signals(model.cell_types),
         "credible_sets": schemas.CREDIBLE_SETS,
         "signal_nodes": schemas.signal_nodes(model.nodes),
+        "signal_ld": schemas.SIGNAL_LD,
         "signal_variants": schemas.SIGNAL_VARIANTS,
     }
     called = run.folder.require("call")["notes"]
@@ -42,7 +43,7 @@ def run(settings: Finemap) -> Result:
         return Job(run, cpgs, model, called["pair_level"], settings.max_signals)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
-        for name in ("signals", "credible_sets", "signal_nodes"):
+        for name in ("signals", "credible_sets", "signal_nodes", "signal_ld"):
             path = draft.path(f"{name}.parquet")
             tables.join(name, tables_schemas[name], path, schemas.GROUP_ROWS)
         _join_variants(tables, draft.path("signal_variants.parquet"))

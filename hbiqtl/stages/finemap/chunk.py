@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.inputs.probes import are_probes, footprints
+from hbiqtl.models.kernels.products import products, rounded_rows
 from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.signals.bayes_factors import Prior
 from hbiqtl.models.signals.conditional import Estimates, Window, estimate, estimate_given
@@ -23,7 +24,7 @@ from hbiqtl.scan.run import OpenRun
 from hbiqtl.store.chunks import Writers
 from hbiqtl.store.genes import annotations_of
 from hbiqtl.store.schemas import per_type
-from hbiqtl.store.signals import MIN_PIP
+from hbiqtl.store.signals import LD_SCALE, MIN_PIP
 from hbiqtl.store.tables import by_type, column_of, columns_of, matrix_of, read_arrow, read_parquet
 
 BATCH_PAIRS = 300_000
@@ -74,6 +75,7 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
                 pairs = locus_donors.for_batch(batch).for_pairs(found.cpg, lead)
                 sorted_cells = np.stack([pairs.sorted_beta, pairs.sorted_se], axis=1)
             _write_variants(batch, found, in_run, writers)
+            _write_ld(batch, found.cpg, lead, in_run, writers)
             _write_signals(job.model, batch, own[batch.span], found, lead, sorted_cells, writers)
     return {"signals": writers["signals"].rows}
 
@@ -195,3 +197,21 @@ def _write_variants(batch: Batch, found: Found, in_run: np.ndarray, writers: Wri
     columns = map(np.concatenate, zip(*parts(), strict=True))
     names = ("row", "variant", "pip", "log_bf", "beta_bulk")
     writers["signal_variants"].add(dict(zip(names, columns, strict=True)))
+
+
+def _write_ld(
+    batch: Batch, cpg: np.ndarray, lead: np.ndarray, in_run: np.ndarray, writers: Writers
+) -> None:
+    dosages, firsts, rows = batch.locus.dosages, [], []
+    leads = rounded_rows((dosages.values[lead] - dosages.mean[lead, None]).astype(np.float32))
+    lengths = np.maximum(dosages.sd, 1e-20) * np.sqrt(dosages.values.shape[1] - 1)
+    for i, (first, stop) in enumerate(zip(batch.first[cpg], batch.stop[cpg], strict=True)):
+        cross, place = products(leads, i, i + 1, batch.locus.rounded, first, stop)
+        r = cross[0, place:][: stop - first] / (lengths[first:stop] * lengths[lead[i]])
+        listed = in_run[first:stop] >= 0
+        variants = in_run[first:stop][listed]
+        steps = np.zeros(np.ptp(variants) + 1, np.int8)
+        steps[variants - variants.min()] = np.rint(LD_SCALE * r[listed].clip(-1, 1))
+        firsts.append(variants.min())
+        rows.append(steps.tobytes())
+    writers["signal_ld"].add({"lead": in_run[lead], "first": firsts, "r": rows})

@@ -1,4 +1,4 @@
-"""`hbiqtl replicate`: how many significant pairs a second study bears out."""
+"""`hbiqtl replicate`: how many signals, or published pairs, a second study bears out."""
 
 import functools
 import logging
@@ -12,16 +12,15 @@ import pyarrow.compute as pc
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.models.downstream.replication import agreement
 from hbiqtl.result import Result, text_table
-from hbiqtl.scan.calls import CalledPairs
+from hbiqtl.scan.calls import CalledPairs, findings
 from hbiqtl.scan.chunk_rows import find_row_groups
 from hbiqtl.scan.mapping import Work, map_stage
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Replicate, study_name
-from hbiqtl.stages.replicate.chunk import MATCHES, Comparison, replicate_chunk
+from hbiqtl.stages.replicate.chunk import MATCHES, SCHEMAS, Comparison, replicate_chunk
 from hbiqtl.stages.replicate.sources import Source, open_source
 from hbiqtl.store.additions import Additions, Entry, entries_of, new_entry
 from hbiqtl.store.chunks import ChunkedTables
-from hbiqtl.store.downstream import REPLICATION, REPLICATION_PAIRS
 from hbiqtl.store.folder import Draft
 from hbiqtl.store.tables import read_parquet, table_of
 
@@ -31,12 +30,16 @@ _RATES = {
     "significant": "p < 0.05",
     "same_sign": "Same sign",
     "replicated": "Replicated",
+    "expected": "Expected",
 }
 
 
 def run(settings: Replicate) -> Result:
     run = OpenRun.of(settings.run, settings)
-    calls, entry = CalledPairs(run.folder, settings.calls), _entry(run, settings)
+    calls, entry = findings(run.folder, settings.calls), _entry(run, settings)
+    of_signals, schemas = settings.calls == "calibrated", SCHEMAS[settings.calls]
+    if settings.units and (settings.against.is_dir() or not of_signals):
+        raise InputError("--units is for a table's expected rate, with calibrated calls. Drop it.")
     for name in settings.type_map.keys() - set(calls.categories):
         names = examples(calls.categories, 21)
         raise InputError(f"--type-map names {shown(name)}; this run has {names}.")
@@ -61,16 +64,23 @@ def run(settings: Replicate) -> Result:
                 f"{settings.against}: gives {repeated:,} pairs more than once, with different "
                 "effects. If a column tells its cell types apart, give --column cell_type=COLUMN."
             )
-        found = entry | source.notes | {"repeated_pairs": repeated}
-        _write(additions(), draft, found, tables, _their_types(source, calls, settings))
+        known_units = bool(source.other or settings.units)
+        found = entry | source.notes | {"repeated_pairs": repeated, "known_units": known_units}
+        _write(additions(), draft, found, tables, _their_types(source, calls, settings), schemas)
 
-    schemas = {"pairs": REPLICATION_PAIRS}
     return map_stage(
-        Work("Replicate", replicate_chunk, prepare, schemas, run.costs, run.worker_bytes),
+        Work(
+            "Replicate",
+            replicate_chunk,
+            prepare,
+            {"pairs": schemas[1]},
+            run.costs,
+            run.worker_bytes,
+        ),
         run.folder,
         "replicate",
         settings,
-        ["call"],
+        ["finemap" if of_signals else "call"],
         finish,
         lambda notes: _summary(run, notes["studies"]) + calls.caveat,
         extends=additions().extends,
@@ -96,15 +106,17 @@ def _write(
     entry: Entry,
     tables: ChunkedTables,
     types: dict[str, str | None],
+    schemas: tuple[pa.Schema, pa.Schema],
 ) -> None:
+    of_rates, of_pairs = schemas
     additions.record(draft, [entry])
-    additions.write(draft, "replication_pairs.parquet", REPLICATION_PAIRS, tables.rows("pairs"))
+    additions.write(draft, "replication_pairs.parquet", of_pairs, tables.rows("pairs"))
     rates = [
         {"study": entry["name"]} | row
         for row in _rates(tables.rows("pairs"), types, entry["proxies"])
     ]
-    columns = {name: [row[name] for row in rates] for name in REPLICATION.names}
-    additions.write(draft, "replication.parquet", REPLICATION, [table_of(REPLICATION, columns)])
+    columns = {name: [row[name] for row in rates] for name in of_rates.names}
+    additions.write(draft, "replication.parquet", of_rates, [table_of(of_rates, columns)])
 
 
 def _rates(
@@ -119,16 +131,19 @@ def _rates(
             pc.index_in(rows["match"], pa.array(MATCHES)).to_numpy(),
             rows["is_lead"].to_numpy(),
         )
-        matrix = np.array([*(rows[name].to_numpy() for name in numbers), match, lead])
+        chance = rows["expected"] if "expected" in rows.column_names else np.full(len(rows), np.nan)
+        matrix = np.array([*(rows[name].to_numpy() for name in numbers), chance, match, lead])
         for number, name in enumerate(types):
             values[name].append(matrix[:, (category == number) & (match > 0)])
             discovered[name] += (category == number).sum(), lead[category == number].sum()
     for name, their_type in types.items():
-        *estimates, match, lead = np.concatenate(values.pop(name), axis=1)
+        *estimates, chance, match, lead = np.concatenate(values.pop(name), axis=1)
         for leads_only, pairs in enumerate(("all", "leads")):
             for matching in ("direct", "with_proxies") if proxies else ("direct",):
                 chosen = (lead >= leads_only) & ((match == 1) | (matching == "with_proxies"))
+                known = chance[chosen & ~np.isnan(chance)]
                 yield {
+                    "expected": known.mean() if len(known) else np.nan,
                     "cell_type": name,
                     "their_type": their_type,
                     "pairs": pairs,
@@ -138,7 +153,9 @@ def _rates(
 
 
 def _summary(run: OpenRun, studies: list[Entry]) -> str:
-    rates, blocks = read_parquet(run.path / "replication.parquet").to_pylist(), []
+    stored, blocks = read_parquet(run.path / "replication.parquet"), []
+    rates = {name: title for name, title in _RATES.items() if name in stored.column_names}
+    header = ["Cell type", "Matching", "Signals" if "expected" in rates else "Pairs", "Matched"]
     for study in studies:
         rows = [
             [
@@ -146,12 +163,14 @@ def _summary(run: OpenRun, studies: list[Entry]) -> str:
                 row["matching"].replace("_", " "),
                 row["discovered"],
                 row["matched"],
-                *("-" if row[rate] is None else f"{row[rate]:.1%}" for rate in _RATES),
+                *("-" if row[rate] is None else f"{row[rate]:.1%}" for rate in rates),
             ]
-            for row in rates
+            for row in stored.to_pylist()
             if row["study"] == study["name"] and row["pairs"] == "all"
         ]
-        table = text_table(["Cell type", "Matching", "Pairs", "Matched", *_RATES.values()], rows)
+        table = text_table([*header, *rates.values()], rows)
+        if "expected" in rates and not study["known_units"]:
+            table += "\nFor the expected rate, say what the table's effects are in with --units."
         lacking = ", ".join(study["types_absent"])
         absent = f"\nNot in this study (see --type-map): {lacking}" if lacking else ""
         blocks.append(f"In {study['name']}:\n{table}{absent}")

@@ -1,4 +1,4 @@
-"""A worker's task: look one chunk's significant pairs up, directly or through proxies."""
+"""A worker's task: look one chunk's signals or pairs up, directly or through proxies."""
 
 from typing import NamedTuple
 
@@ -9,17 +9,27 @@ import pyarrow.compute as pc
 from hbiqtl.genome.places import between, ranges
 from hbiqtl.inputs.alleles import strand_ambiguous
 from hbiqtl.models.downstream.clump import unit_dosages
-from hbiqtl.models.downstream.replication import outcomes, proxy_candidates
-from hbiqtl.scan.calls import CalledPairs, strongest
+from hbiqtl.models.downstream.replication import chance_to_replicate, outcomes, proxy_candidates
+from hbiqtl.scan.calls import findings, strongest
 from hbiqtl.scan.chunk_rows import ChunkRows, RowGroups
 from hbiqtl.scan.run import OpenRun, cpg_places
 from hbiqtl.settings.downstream import Replicate
+from hbiqtl.stages.replicate.prediction import in_their_units, predicted
 from hbiqtl.stages.replicate.sources import Listing, Source
 from hbiqtl.store.chunks import Writers
-from hbiqtl.store.downstream import REPLICATION_PAIRS
+from hbiqtl.store.downstream import (
+    REPLICATION,
+    REPLICATION_PAIRS,
+    SIGNAL_REPLICATION,
+    SIGNAL_REPLICATION_PAIRS,
+)
 from hbiqtl.store.tables import columns_of, table_of
 
 MATCHES = ("none", "direct", "proxy")
+SCHEMAS = {
+    "calibrated": (SIGNAL_REPLICATION, SIGNAL_REPLICATION_PAIRS),
+    "published": (REPLICATION, REPLICATION_PAIRS),
+}
 _PAIRS_AT_ONCE = 20_000
 
 
@@ -34,16 +44,15 @@ class Comparison(NamedTuple):
 def replicate_chunk(shared: Comparison, chunk: int, writers: Writers) -> dict[str, int]:
     """It counts the pairs that the second study gave twice."""
     run, groups, settings, study, source = shared
-    own, discovery, tested = (
-        ChunkRows(run, groups, chunk),
-        CalledPairs(run.folder, settings.calls),
-        run.variants,
-    )
+    own, tested = ChunkRows(run, groups, chunk), run.variants
+    discovery = findings(run.folder, settings.calls)
     calls = discovery.of(own)
     if not len(calls):
         return {"repeated": 0}
     listing = source.listing(own, np.unique(own.rows_of(calls)))
     calls = calls.filter(pc.is_in(calls["category"], pa.array(source.categories, pa.int64())))
+    if not len(calls):
+        return {"repeated": listing.repeated}
     cpg, category = own.rows_of(calls), calls["category"].to_numpy()
     group = cpg * len(discovery.categories) + category
     variant = tested.rows_of(calls)
@@ -63,9 +72,15 @@ def replicate_chunk(shared: Comparison, chunk: int, writers: Writers) -> dict[st
     found = ~np.isnan(p)
     proxy, is_lead = found & ~direct, np.zeros(len(calls), bool)
     is_lead[strongest(group, calls)] = True
-    looked_up = tested.table.take(np.where(found, used, variant))
-    significant, same_sign = outcomes(calls["beta"].to_numpy(), beta, p)
-    columns = columns_of(calls) | {
+    used, columns = np.where(found, used, variant), columns_of(calls)
+    if settings.calls == "calibrated":
+        ours, sd = predicted(own, cpg, category, used)
+        unit = in_their_units(own, cpg, "m" if source.other else settings.units)
+        columns["beta"] = np.where(proxy, np.sign(r), 1) * ours
+        columns["expected"] = chance_to_replicate(unit * ours, unit * sd, beta, p)
+    looked_up = tested.table.take(used)
+    significant, same_sign = outcomes(np.asarray(columns["beta"]), beta, p)
+    columns |= {
         "study": pa.repeat(study, len(calls)),
         "cell_type": pa.array(discovery.categories).take(category),
         "is_lead": is_lead,
@@ -77,7 +92,8 @@ def replicate_chunk(shared: Comparison, chunk: int, writers: Writers) -> dict[st
         "strand_ambiguous": strand_ambiguous(looked_up["ref"], looked_up["alt"]),
         "replicated": pa.array(significant & same_sign, mask=~found),
     }
-    writers["pairs"].add(table_of(REPLICATION_PAIRS, columns).take(np.lexsort((variant, group))))
+    rows = table_of(SCHEMAS[settings.calls][1], columns)
+    writers["pairs"].add(rows.take(np.lexsort((variant, group))))
     return {"repeated": listing.repeated}
 
 

@@ -35,6 +35,19 @@ def run(study, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def finemapped(study):
+    """A copy of the run with signals. Tests leave it as it is."""
+    copy = shutil.copytree(study.run, study.folder / "finemapped")
+    hbiqtl("finemap", copy, "--jobs=1")
+    return copy
+
+
+@pytest.fixture
+def mapped(finemapped, tmp_path):
+    return shutil.copytree(finemapped, tmp_path / "mapped")
+
+
+@pytest.fixture(scope="session")
 def dense(study):
     """Every pair of the study."""
     cpgs, out = study.folder / "cpgs.txt", study.folder / "dense.tsv.gz"
@@ -43,14 +56,27 @@ def dense(study):
     return pd.read_csv(out, sep="\t", engine="pyarrow")
 
 
+def with_bulk(study, parts):
+    bulk = pd.read_parquet(study.run / "meqtls_bulk.parquet")
+    z = bulk.beta_bulk / bulk.se_bulk
+    parts = [bulk.assign(cell_type="bulk", beta=bulk.beta_bulk, evidence=z.abs()), *parts]
+    pair = ["cpg_id", "variant_id", "chrom", "pos", "ref", "alt", "distance"]
+    return pd.concat(parts, ignore_index=True)[[*pair, "cell_type", "beta", "evidence"]]
+
+
 @pytest.fixture(scope="session")
 def calls(study):
     """The calibrated calls, a row for each pair and type."""
-    meqtls, bulk = (pd.read_parquet(study.run / f"meqtls{end}.parquet") for end in ("", "_bulk"))
-    parts = [bulk.assign(cell_type="bulk", beta=bulk.beta_bulk, z=bulk.beta_bulk / bulk.se_bulk)]
+    meqtls, parts = pd.read_parquet(study.run / "meqtls.parquet"), []
     for name in study.types:
         own = meqtls[meqtls[f"lfsr_{name}"] < 0.05]
-        z = own[f"ls_beta_{name}"] / own[f"ls_se_{name}"]
-        parts.append(own.assign(cell_type=name, beta=own[f"beta_{name}"], z=z))
-    pair = ["cpg_id", "variant_id", "chrom", "pos", "ref", "alt", "distance"]
-    return pd.concat(parts, ignore_index=True)[[*pair, "cell_type", "beta", "z"]]
+        parts.append(own.assign(cell_type=name, beta=own[f"beta_{name}"], evidence=own.neg_log10_p))
+    return with_bulk(study, parts)
+
+
+@pytest.fixture(scope="session")
+def published(study):
+    """The same for the published calls."""
+    own = pd.read_parquet(study.run / "meqtls_published.parquet")
+    z = own.hbi_beta.astype(float) / own.hbi_se
+    return with_bulk(study, [own.assign(beta=own.hbi_beta, evidence=z.abs())])

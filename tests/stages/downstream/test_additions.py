@@ -10,11 +10,11 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import hbiqtl as api
-from hbiqtl.stages import coloc
-from hbiqtl.stages.coloc import regions
+from hbiqtl.stages.coloc import on_clumps, on_signals, regions
 from tests.pages import Page
 from tests.support import hbiqtl, refusal
 
+PUBLISHED = "--calls=published"
 TABLES = {
     "clump": ["clumps", "clump_members"],
     "coloc": ["coloc", "coloc_enrichment"],
@@ -30,6 +30,11 @@ def tables(run, stage):
 def assert_same(run, other, stage):
     for found, expected in zip(tables(run, stage), tables(other, stage), strict=True):
         assert_frame_equal(found, expected)
+
+
+@pytest.fixture
+def run(mapped):
+    return mapped
 
 
 @pytest.fixture
@@ -68,8 +73,8 @@ def test_overwriting_a_trait_replaces_it_alone(run, twin, traits):
     assert "'a', the input differs" in refusal("coloc", run, f"--gwas=a={traits[2]}")
     message = refusal("coloc", run, f"--gwas=a={traits[0]}", "--prior-sd=a=0.3")
     assert "--prior-sd was 0.15 and is now 0.3" in message
-    add(run, "--overwrite", "--leave-out=bulk", a=traits[2])
-    add(twin, "--leave-out=bulk", a=traits[2], b=traits[1])
+    add(run, "--overwrite", a=traits[2])
+    add(twin, a=traits[2], b=traits[1])
     assert_same(run, twin, "coloc")
     first = [f"--gwas=a={traits[0]}", f"--gwas=b={traits[1]}", "--shard=1/1"]
     assert "--overwrite" in refusal("coloc", run, *first)
@@ -84,7 +89,7 @@ def test_a_setting_that_all_traits_share_says_what_it_would_cost(run, traits):
 
 
 def test_two_traits_at_once_are_both_kept(run, traits, monkeypatch):
-    work = coloc.colocalize
+    work = on_signals.colocalize
 
     def interrupted(*arguments):
         monkeypatch.undo()
@@ -92,10 +97,10 @@ def test_two_traits_at_once_are_both_kept(run, traits, monkeypatch):
             pool.submit(api.coloc, run, gwas={"b": traits[1]}, jobs=1).result(60)
         return work(*arguments)
 
-    monkeypatch.setattr(coloc, "colocalize", interrupted)
+    monkeypatch.setattr(on_signals, "colocalize", interrupted)
     add(run, a=traits[0])
     sizes = tables(run, "coloc")[0].groupby("trait").size()
-    assert sizes.to_dict() == dict.fromkeys("ab", len(tables(run, "clump")[0]))
+    assert sizes.to_dict() == dict.fromkeys("ab", len(pd.read_parquet(run / "signals.parquet")))
 
 
 def test_annotations_and_gene_sets_are_corrected_together(study, run, twin, tmp_path):
@@ -112,7 +117,7 @@ def test_annotations_and_gene_sets_are_corrected_together(study, run, twin, tmp_
     hbiqtl("enrich", run, a, "--overwrite")
     hbiqtl("enrich", twin, b, a, *x, y[0])
     assert_same(run, twin, "enrich")
-    found = tables(run, "enrich")[1].query("cell_type == 'bulk'")
+    found = tables(run, "enrich")[1].query("cell_type == 'any'")
     assert set(found.file) == {"x.gmt", "y.gmt"}
     assert found.q_value.tolist() == pytest.approx(stats.false_discovery_control(found.p_value))
     assert "--calls was calibrated" in refusal("enrich", run, a, "--calls=published")
@@ -137,35 +142,32 @@ def test_second_studies_gather_and_are_reported(study, run, tmp_path):
         assert all(name in text for name in ("replication", "v1.2", "<again>"))
 
 
-def test_a_run_of_format_1_takes_more(tmp_path):
+def test_results_of_format_1_are_not_mixed_with_those_of_signals(tmp_path):
     data = shutil.copytree(Path(__file__).parents[2] / "data" / "format1", tmp_path / "study")
     run, cohort = data / "run", data / "cohort"
-    old, pairs = tables(run, "coloc")[0], tables(run, "replicate")[1]
     assert set(api.open_run(run).table("replication").study) == {"replication"}
-    add(run, more=cohort / "gwas.tsv.gz")
-    assert "--overwrite" in refusal(
-        "coloc", run, f"--gwas=trait={cohort}/gwas.tsv.gz", "--binary=trait"
-    )
-    hbiqtl("replicate", run, "--against", cohort / "replication.tsv", "--study=more", "--jobs=1")
-    hbiqtl("enrich", run, f"--annotation=more={cohort}/enhancers.bed")
-    for table, key, earlier in (("coloc", "trait", old), ("replication_pairs", "study", pairs)):
+    for stage, table, *options in (
+        ("coloc", "coloc", f"--gwas=more={cohort}/gwas.tsv.gz", "--jobs=1"),
+        ("replicate", "replication", f"--against={cohort}/replication.tsv", "--study=more"),
+        ("enrich", "enrichment_annotations", f"--annotation=more={cohort}/enhancers.bed"),
+    ):
+        before = (run / f"{table}.parquet").read_bytes()
+        assert "not made from signals" in refusal(stage, run, *options)
+        assert (run / f"{table}.parquet").read_bytes() == before
+        hbiqtl(stage, run, *options, "--overwrite")
         found = pd.read_parquet(run / f"{table}.parquet")
-        assert found[key].tolist()[len(earlier) :] == ["more"] * len(earlier)
-        columns = earlier.columns.drop(key, errors="ignore")
-        for own in (found[: len(earlier)], found[len(earlier) :].reset_index(drop=True)):
-            assert_frame_equal(own[columns], earlier[columns], check_dtype=False, rtol=1e-4)
-    found = pd.read_parquet(run / "enrichment_annotations.parquet")
-    assert set(found.annotation) == {"enhancers", "more"}
+        assert set(found.filter(["trait", "study", "annotation"]).squeeze()) == {"more"}
 
 
 @pytest.mark.parametrize("stage", ["clump", "coloc", "replicate"])
-def test_shards_give_the_same_tables(study, run, twin, traits, stage):
+def test_shards_give_the_same_tables(study, run, twin, traits, stage, monkeypatch):
     options = {
         "clump": [],
         "coloc": [f"--gwas=a={traits[0]}", f"--gwas=b={traits[1]}"],
         "replicate": ["--against", study.folder / "replication.tsv"],
     }[stage]
     whole = hbiqtl(stage, twin, *options, "--jobs=1")
+    monkeypatch.setattr(on_signals, "CHUNK_SIGNALS", 7)
     printed = [hbiqtl(stage, run, *options, f"--shard={i}/3", "--jobs=1") for i in (2, 3, 1, 3)]
     assert "still owe" in printed[1] and printed[2:] == [whole, whole]
     assert_same(run, twin, stage)
@@ -173,7 +175,7 @@ def test_shards_give_the_same_tables(study, run, twin, traits, stage):
 
 
 def test_an_interrupted_coloc_resumes(run, twin, traits, monkeypatch):
-    work, done, stop_at = coloc.colocalize, [], [2]
+    work, done, stop_at = on_signals.colocalize, [], [2]
 
     def counted(shared, chunk, writers):
         if len(done) in stop_at:
@@ -182,50 +184,51 @@ def test_an_interrupted_coloc_resumes(run, twin, traits, monkeypatch):
         return work(shared, chunk, writers)
 
     add(twin, a=traits[0])
-    monkeypatch.setattr(coloc, "colocalize", counted)
+    monkeypatch.setattr(on_signals, "CHUNK_SIGNALS", 7)
+    monkeypatch.setattr(on_signals, "colocalize", counted)
     with pytest.raises(KeyboardInterrupt):
         api.coloc(run, gwas={"a": traits[0]}, jobs=1)
     stop_at.clear()
     add(run, a=traits[0])
-    assert sorted(done) == list(range(len(list(run.glob("chunks/*.json")))))
+    assert sorted(done) == list(range(len(tables(run, "coloc")[0][::7])))
     assert_same(run, twin, "coloc")
 
 
 def test_files_gone_from_the_cache_change_nothing(study, run, twin, traits):
-    add(twin, a=traits[0])
+    add(twin, PUBLISHED, a=traits[0])
     cached = sorted(study.folder.glob("cache/**/regions-*/*.npz"))
     assert len(cached) > 2
     for path in cached[::2]:
         path.unlink()
-    add(run, a=traits[0])
+    add(run, PUBLISHED, a=traits[0])
     assert_same(run, twin, "coloc")
 
 
 def test_the_size_of_a_block_changes_nothing(run, twin, traits, monkeypatch):
     for region in ("window", "clump"):
-        add(twin, "--overwrite", f"--region={region}", a=traits[0])
+        add(twin, PUBLISHED, "--overwrite", f"--region={region}", a=traits[0])
         with monkeypatch.context() as patch:
             patch.setattr(regions, "BLOCK_ENTRIES", 1500)
-            add(run, "--overwrite", f"--region={region}", a=traits[0])
+            add(run, PUBLISHED, "--overwrite", f"--region={region}", a=traits[0])
         assert_same(run, twin, "coloc")
 
 
 def test_clumping_during_coloc_is_refused_and_spoils_nothing(run, twin, traits, monkeypatch):
-    work = coloc.colocalize
+    work = on_clumps.colocalize
 
     def reclumped(*arguments):
         api.clump(run, r2=0.9, overwrite=True, jobs=1)
         return work(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(coloc, "colocalize", reclumped)
+        patch.setattr(on_clumps, "colocalize", reclumped)
         assert "`clump` changed" in refusal(
-            "coloc", run, f"--gwas=a={traits[0]}", "--flank=9999", "--jobs=1"
+            "coloc", run, PUBLISHED, f"--gwas=a={traits[0]}", "--flank=9999", "--jobs=1"
         )
     assert not (run / "coloc.parquet").exists()
-    hbiqtl("clump", run, "--overwrite", "--jobs=1")
-    add(run, "--flank=9999", a=traits[0])
-    add(twin, "--flank=9999", f"--cache={twin}.cache", a=traits[0])
+    hbiqtl("clump", run, PUBLISHED, "--overwrite", "--jobs=1")
+    add(run, PUBLISHED, "--flank=9999", a=traits[0])
+    add(twin, PUBLISHED, "--flank=9999", f"--cache={twin}.cache", a=traits[0])
     assert_same(run, twin, "coloc")
 
 

@@ -19,13 +19,15 @@ def test_clumps_match_the_plain_twin(study, run, calls, r2, distance):
     expected = {}
     for key, rows in calls.groupby(["cpg_id", "cell_type"]):
         ids = rows.variant_id.to_numpy()
-        dosages, strength = [study.dosage[name] for name in ids], rows.z.abs().round(7).to_numpy()
+        dosages, strength = [study.dosage[name] for name in ids], rows.evidence.round(7).to_numpy()
         index = reference.clump(dosages, rows.pos.to_numpy(), strength, r2, distance)
         expected |= {(*key, name): ids[i] for name, i in zip(ids, index, strict=True)}
     assert found == expected and len(members) == len(calls)
     spans = members.groupby("clump_id").pos.agg(["size", "min", "max"])
     assert np.array_equal(spans, clumps[["n_members", "start", "end"]])
-    by_strength = clumps.z.abs().round(7).groupby([clumps.cpg_id, clumps.cell_type])
+    evidence = clumps.merge(calls, "left", ["cpg_id", "cell_type", "variant_id"]).evidence
+    by_strength = evidence.round(7).groupby([clumps.cpg_id, clumps.cell_type])
+    assert "not independent signals" in printed
     assert (by_strength.rank("first", ascending=False) == clumps["rank"]).all()
 
 
@@ -49,6 +51,7 @@ def test_workers_give_the_same_clumps(run):
 def test_every_command_copes_with_no_calls(study, run):
     hbiqtl("call", run, "--fdr=0", "--jobs=1", "--overwrite")
     data = study.folder
+    hbiqtl("clump", run, "--jobs=1")
     hbiqtl("coloc", run, "--gwas", f"t={data / 'gwas.tsv.gz'}")
     hbiqtl("replicate", run, "--against", data / "replication.tsv")
     genes = ["--genes", data / "genes.bed", "--gene-sets", data / "gene_sets.gmt"]
@@ -56,7 +59,7 @@ def test_every_command_copes_with_no_calls(study, run):
     assert "0 rows" in hbiqtl("export", run, "--format=smr", "--out", run / "smr.txt")
     for name in ("clumps", "clump_members", "coloc", "coloc_enrichment", "replication_pairs"):
         table = pd.read_parquet(run / f"{name}.parquet")
-        assert table.empty and "cell_type" in table
+        assert table.empty and ("verdict" if name == "coloc" else "cell_type") in table
     for name in ("annotations", "gene_sets"):
         assert pd.read_parquet(run / f"enrichment_{name}.parquet").p_value.isna().all()
 

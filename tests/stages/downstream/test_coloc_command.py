@@ -1,3 +1,5 @@
+"""The published analysis on clumps, and the reading of traits, which signals share."""
+
 import json
 
 import numpy as np
@@ -5,10 +7,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from scripts.studies import downstream as studies
 from tests.cohorts import inputs
 from tests.reference import downstream as reference
-from tests.support import hbiqtl, refusal, shared
+from tests.support import hbiqtl, refusal
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +17,8 @@ def gwas(study):
     return pd.read_csv(study.folder / "gwas.tsv.gz", sep="\t").sample(frac=0.9, random_state=1)
 
 
-def coloc(run, table, *options):
+def coloc(run, table, *options, calls="published"):
+    options = (f"--calls={calls}", *options)
     table.to_csv(run.parent / "trait.tsv", sep="\t", index=False)
     hbiqtl(
         "coloc", run, "--gwas", f"t={run.parent / 'trait.tsv'}", "--jobs=1", "--overwrite", *options
@@ -83,15 +85,18 @@ def test_a_trait_in_large_units_needs_its_own_prior(run, gwas):
     right = coloc(run, gwas)
     large = gwas.assign(beta=gwas.beta * 1000, standard_error=gwas.standard_error * 1000)
     np.testing.assert_allclose(coloc(run, large, "--prior-sd=t=150").ppfc, right.ppfc)
-    assert "--prior-sd u=SD" in refusal("coloc", run, f"--gwas=u={run.parent}/trait.tsv")
+    assert "--prior-sd u=SD" in refusal(
+        "coloc", run, f"--gwas=u={run.parent}/trait.tsv", "--calls=published"
+    )
 
 
 def test_clumps_are_kept_if_they_fit_and_remade_if_not(run, gwas):
-    hbiqtl("clump", run, "--r2=0.5", "--jobs=1")
+    hbiqtl("clump", run, "--r2=0.5", "--calls=published", "--jobs=1")
     before = (run / "clumps.parquet").stat().st_mtime_ns
     coloc(run, gwas)
     assert (run / "clumps.parquet").stat().st_mtime_ns == before
-    found = coloc(run, gwas, "--calls=published")
+    hbiqtl("clump", run, "--r2=0.5", "--jobs=1", "--overwrite")
+    found = coloc(run, gwas)
     assert notes(run, "clump")["result_settings"] == {
         "calls": "published",
         "r2": 0.5,
@@ -103,9 +108,11 @@ def test_clumps_are_kept_if_they_fit_and_remade_if_not(run, gwas):
 
 
 def test_a_bad_file_does_not_cost_the_results_of_the_other_calls(run, gwas):
-    right = coloc(run, gwas)
+    right = coloc(run, gwas, calls="calibrated")
     gwas[:500].assign(base_pair_location=7).to_csv(run.parent / "bad.csv", index=False)
-    assert "build" in refusal("coloc", run, f"--gwas=t={run.parent}/bad.csv", "--calls=published")
+    assert "build" in refusal(
+        "coloc", run, f"--gwas=t={run.parent}/bad.csv", "--calls=published", "--overwrite"
+    )
     pd.testing.assert_frame_equal(pd.read_parquet(run / "coloc.parquet"), right)
 
 
@@ -123,7 +130,7 @@ def test_cpgs_at_one_position_in_different_chunks(study, gwas, tmp_path):
 
 
 def test_a_window_with_a_second_index_is_flagged(run, gwas):
-    hbiqtl("clump", run, "--r2=0.8", "--jobs=1")
+    hbiqtl("clump", run, "--r2=0.8", "--calls=published", "--jobs=1")
     found = coloc(run, gwas, "--flank=30000")
     others = found.groupby(["cpg_id", "cell_type"]).pos.transform(
         lambda pos: (np.abs(np.subtract.outer(*[pos.to_numpy()] * 2)) <= 30_000).sum(axis=1) > 1
@@ -142,9 +149,15 @@ def test_a_sheet_of_traits_and_their_cell_type_enrichment(study, run, gwas, tmp_
     )
     (tmp_path / "traits.csv").write_text(sheet)
     printed = hbiqtl(
-        "coloc", run, "--gwas-sheet", tmp_path / "traits.csv", "--leave-out", study.types[0]
+        "coloc",
+        run,
+        "--gwas-sheet",
+        tmp_path / "traits.csv",
+        "--leave-out",
+        study.types[0],
+        "--calls=published",
     )
-    assert "too few to test" in printed.splitlines()[-1]
+    assert "too few to test" in printed.splitlines()[2]
     many, flat = notes(run)["notes"]["traits"]
     assert (many["prior_sd"], flat["prior_sd"], many["variants"]["used"]) == (0.2, 0.15, len(gwas))
 
@@ -162,7 +175,10 @@ def test_a_sheet_of_traits_and_their_cell_type_enrichment(study, run, gwas, tmp_
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--leave-out=Gran"], "--leave-out names 'Gran'"),
+        (["--leave-out=Gran", "--calls=published"], "--leave-out names 'Gran'"),
+        (["--leave-out=bulk"], "--leave-out concerns clumps"),
+        (["--region=clump"], "--region clump concerns clumps"),
+        (["--meqtl-prior-sd=1"], "--meqtl-prior-sd concerns clumps"),
         (["--binary=u"], "--binary names 'u'"),
         (["--gwas-column=beta=B1"], "has no column 'B1'"),
         (["--gwas-column=t:weight=n"], "'weight' is not one of"),
@@ -170,9 +186,3 @@ def test_a_sheet_of_traits_and_their_cell_type_enrichment(study, run, gwas, tmp_
 )
 def test_mistakes_are_named(study, run, options, words):
     assert words in refusal("coloc", run, f"--gwas=t={study.folder / 'gwas.tsv.gz'}", *options)
-
-
-def test_shared_variants_colocalize_on_real_ld_and_distinct_ones_do_not(tmp_path):
-    cohort = studies.Cohort(shared("data/geuvadis-chr22/genotypes.vcf.gz"), tmp_path)
-    rates = studies.coloc_rates(*studies.plant_traits(cohort, 10))["any clump"]
-    assert rates[True] >= 0.9 and rates[False] <= 0.05

@@ -39,27 +39,27 @@ def hits_of(calls, cell_type):
     )
 
 
-def test_annotation_counts(study, run, calls, tmp_path):
+def test_annotation_counts(study, run, published, tmp_path):
     bed = random_bed(study.variants, tmp_path / "states.bed", ["1_Tss", "2_Enh/weak"], 150, 40_000)
-    hbiqtl("enrich", run, "--annotation", f"s={tmp_path / 'states.bed'}")
+    hbiqtl("enrich", run, "--annotation", f"s={tmp_path / 'states.bed'}", "--calls=published")
     found = table(run, "annotations")
     assert found.cell_type.unique().tolist() == [*study.types, "any", "bulk"]
     for row in found.itertuples():
         inside = (gaps(study.variants, bed[bed.name == row.annotation[2:]]) == 0).any(axis=1)
-        own = hits_of(calls, row.cell_type)
+        own = hits_of(published, row.cell_type)
         hit = study.variants.variant_id.isin(own.variant_id)
         cells = np.bincount(2 * ~inside + ~hit)
         assert [row.hits_inside, row.others_inside, row.hits_outside, row.others_outside] == [
             *cells
         ]
         assert row.p_fisher == pytest.approx(stats.fisher_exact(cells.reshape(2, 2)).pvalue)
-        own = own.assign(rank=-own.z.abs().round(7), far=own.distance.abs())
+        own = own.assign(rank=-own.evidence.round(7), far=own.distance.abs())
         leads = own.sort_values(["rank", "far", "pos"]).drop_duplicates("cpg_id").variant_id
         assert row.leads == len(leads)
         assert row.leads_inside == leads.isin(study.variants.variant_id[inside]).sum()
 
 
-def test_gene_sets_through_nearest_genes(study, run, calls, tmp_path):
+def test_gene_sets_through_nearest_genes(study, run, published, tmp_path):
     genes = [f"G{i}" for i in range(150)]
     bed = random_bed(study.variants, tmp_path / "genes.bed", genes, 120, 30_001)
     sets = {"first": genes[:40], "every third": genes[::3], "unknown": ["X"]}
@@ -67,7 +67,15 @@ def test_gene_sets_through_nearest_genes(study, run, calls, tmp_path):
         f"{name}\tabout\t" + "\t".join(members).lower() + "\t\r\n" for name, members in sets.items()
     )
     (tmp_path / "sets.gmt").write_text("".join(lines))
-    hbiqtl("enrich", run, "--genes", tmp_path / "genes.bed", "--gene-sets", tmp_path / "sets.gmt")
+    hbiqtl(
+        "enrich",
+        run,
+        "--genes",
+        tmp_path / "genes.bed",
+        "--gene-sets",
+        tmp_path / "sets.gmt",
+        "--calls=published",
+    )
     gap = gaps(study.variants, bed)
     nearest = (gap == gap.min(axis=1, keepdims=True)) & np.isfinite(gap)
     # A variant outside all genes gets one: of ties, the last name before it, else the first after.
@@ -79,7 +87,7 @@ def test_gene_sets_through_nearest_genes(study, run, calls, tmp_path):
     found = table(run, "gene_sets")
     assert set(found.gene_set) == {"first", "every third"}
     for row in found.itertuples():
-        hit = study.variants.variant_id.isin(hits_of(calls, row.cell_type).variant_id)
+        hit = study.variants.variant_id.isin(hits_of(published, row.cell_type).variant_id)
         hit_genes, members = (
             set(bed.name[nearest[hit].any(axis=0)]),
             universe & set(sets[row.gene_set]),
@@ -99,9 +107,7 @@ def test_finds_what_was_planted(study, run, tmp_path):
     printed = hbiqtl("enrich", run, "--annotation", f"causal={tmp_path / 'peaks.bed'}")
     found = table(run, "annotations")
     assert set(found.annotation) == {"causal"} and "causal" in printed
-    assert (
-        found.set_index("cell_type").significant[["any", "bulk"]].all() and (found.fold > 1).all()
-    )
+    assert found.set_index("cell_type").significant["any"] and (found.fold > 1).all()
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ KEY = ["cpg_id", "cell_type", "variant_id"]
 
 
 def replicate(run, against, *options):
+    options = ("--calls=published", *options)
     if isinstance(against, pd.DataFrame):
         against.to_csv(run.parent / "second.tsv", sep="\t", index=False)
         against = run.parent / "second.tsv"
@@ -18,9 +19,9 @@ def replicate(run, against, *options):
 
 
 @pytest.fixture(scope="module")
-def second(study, dense, calls):
+def second(study, dense, published):
     """Random effects for half of the pairs, other ones in each of two types."""
-    pairs = dense[dense.cpg_id.isin(calls.cpg_id)][
+    pairs = dense[dense.cpg_id.isin(published.cpg_id)][
         ["cpg_id", "variant_id", "chrom", "pos", "ref", "alt"]
     ]
     both = pd.concat([pairs.assign(cell_type=name) for name in study.types[:2]], ignore_index=True)
@@ -30,7 +31,7 @@ def second(study, dense, calls):
     )
 
 
-def test_direct_matches_and_proxies_follow_the_rules(study, run, calls, second):
+def test_direct_matches_and_proxies_follow_the_rules(study, run, published, second):
     swap = second.pos % 3 == 0
     written = second.assign(
         ref=second.ref.mask(swap, second.alt),
@@ -38,7 +39,7 @@ def test_direct_matches_and_proxies_follow_the_rules(study, run, calls, second):
         beta=second.beta.mask(swap, -second.beta),
     )
     rates, pairs = replicate(run, written)
-    assert len(pairs) == calls.cell_type.isin(study.types[:2]).sum()
+    assert len(pairs) == published.cell_type.isin(study.types[:2]).sum()
     assert set(pairs.match) == {"direct", "proxy", "none"}
     listed = second.groupby(["cpg_id", "cell_type"])
     for row in pairs[::5].itertuples():
@@ -91,7 +92,7 @@ def test_the_other_strand_is_turned_and_its_a_t_variants_are_not_trusted(run, se
     pd.testing.assert_frame_equal(found, expected)
 
 
-def test_another_run_gives_every_pair_and_not_only_those_it_kept(study, run, tmp_path):
+def test_another_run_gives_every_pair_and_not_only_those_it_kept(study, run, published, tmp_path):
     samples = pd.read_csv(study.folder / "proportions.tsv", sep="\t").iloc[::2, 0]
     samples.to_csv(tmp_path / "half.txt", index=False, header=False)
     other, options = (
@@ -99,7 +100,7 @@ def test_another_run_gives_every_pair_and_not_only_those_it_kept(study, run, tmp
         ["--samples", tmp_path / "half.txt", "--maf=0.15", "--jobs=1"],
     )
     hbiqtl("fit", *inputs(study.folder), *options, "--window=100000", "--out", other)
-    cpgs = ["--cpg", ",".join(pd.read_parquet(run / "meqtls.parquet").cpg_id.unique())]
+    cpgs = ["--cpg", ",".join(published.cpg_id.unique())]
     hbiqtl("export", other, "--format=dense", *cpgs, "--out", tmp_path / "dense.gz", "--jobs=1")
     table = pd.read_csv(tmp_path / "dense.gz", sep="\t")
     table = table.drop(columns="p_bulk")
