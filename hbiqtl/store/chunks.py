@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from hbiqtl.errors import InputError
 from hbiqtl.store.atomic import PARTIAL_PREFIX, read_json, write_json, writing_to
 from hbiqtl.store.cache import Cache
 from hbiqtl.store.folder import Folder
-from hbiqtl.store.tables import RowWriter
+from hbiqtl.store.tables import RowWriter, read_arrow
 
 Writers = dict[str, RowWriter]
 
@@ -121,11 +121,10 @@ class ChunkedTables:
             (grouped.setdefault(group, {}) if dot else grouped)[item if dot else name] = number
         return grouped
 
-    def rows(self, table: str) -> Iterator[pa.Table]:
-        """Each chunk's."""
-        for chunk in range(self.n_chunks):
-            with pa.OSFile(str(self.path(table, chunk))) as file:
-                yield pa.ipc.open_file(file).read_all()
+    def rows(self, table: str, chunks: Sequence[int] | None = None) -> Iterator[pa.Table]:
+        """Of each of these chunks, or of all."""
+        for chunk in range(self.n_chunks) if chunks is None else chunks:
+            yield read_arrow(self.path(table, chunk))
 
     def join(
         self, table: str, schema: pa.Schema, path: Path, group_rows: int = RowWriter.ROW_GROUP

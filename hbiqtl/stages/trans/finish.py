@@ -10,14 +10,7 @@ import pyarrow as pa
 from hbiqtl.models.scan.association import find_leads
 from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.folder import Draft
-from hbiqtl.store.tables import (
-    RowWriter,
-    column_of,
-    columns_of,
-    read_parquet,
-    row_groups,
-    write_parquet,
-)
+from hbiqtl.store.tables import RowWriter, column_of, columns_of, write_parquet
 
 LOCUS = 1_000_000
 SHOWN_HOTSPOTS = 5
@@ -32,17 +25,15 @@ def write_tables(
     with RowWriter(draft.path("trans.parquet"), schema) as writer:
         for _, own in groupby(range(tables.n_chunks), contigs.__getitem__):
             chunks = list(own)
-            paths = [tables.path("trans", chunk) for chunk in chunks]
-            pairs = pa.concat_tables(read_parquet(path, _READ) for path in paths)
+            pairs = pa.concat_tables(rows.select(_READ) for rows in tables.rows("trans", chunks))
             is_lead, start = _leads(pairs), 0
-            for rows in (rows for path in paths for rows in row_groups(path)):
+            for rows in tables.rows("trans", chunks):
                 writer.add(columns_of(rows) | {"is_lead": is_lead[start : start + len(rows)]})
                 start += len(rows)
             leads = is_lead & pairs["significant"].to_numpy()
             suspect = pairs["composition_suspect"].to_numpy()[leads]
             counts.update(leads=len(suspect), suspect_leads=int(suspect.sum()))
-            pools = (read_parquet(tables.path("hotspots", chunk)) for chunk in chunks)
-            found.append(_one_to_a_locus(pa.concat_tables(pools)))
+            found.append(_one_to_a_locus(pa.concat_tables(tables.rows("hotspots", chunks))))
     hotspots = pa.concat_tables(found).sort_by([("n_cpgs", "descending")])
     write_parquet(draft.path("trans_hotspots.parquet"), hotspots)
     top = hotspots[:SHOWN_HOTSPOTS].to_pylist()
