@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, shown
-from hbiqtl.inputs.matrix import Block, Matrix, distinct_rows
+from hbiqtl.inputs.matrix import Block, Matrix, distinct_rows, restricted
 from hbiqtl.inputs.probes import base_ids
 from hbiqtl.inputs.value_range import ValueRange
 from hbiqtl.models.scale import beta_values
@@ -49,7 +49,8 @@ def read_beta(
     matrix: Matrix, samples: Sequence[str], threads: int, only: Collection[str] | None = None
 ) -> BetaMatrix:
     """M-values are converted, and values that are neither are refused."""
-    blocks = list(matrix.blocks(samples, threads, only))
+    read = matrix.blocks(samples, threads)
+    blocks = list(read if only is None else restricted(read, only))
     ids = pa.concat_arrays([pa.array([], pa.string()), *(block.ids for block in blocks)])
     checksums = np.concatenate([np.empty(0, np.uint32), *(block.checksums() for block in blocks)])
     keep = distinct_rows(matrix.path, ids, checksums)

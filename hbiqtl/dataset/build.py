@@ -147,10 +147,12 @@ def _survey_entry(sources: Sources, settings: Scan, inspection: Inspection, thre
     methylation = functools.partial(methylation_of, sources, settings, ids, threads)
 
     def build(folder: Path) -> None:
-        survey(now.methylation, methylation().blocks(), len(ids), now.positions).save(folder)
+        blocks = methylation().blocks()
+        survey(now.methylation, blocks, len(ids), now.positions, now.first_base).save(folder)
 
     methylation()
-    entry = sources.cache.entry("cpgs", [sources.digests("methylation", "positions"), ids], build)
+    key = [sources.digests("methylation", "positions"), ids, now.first_base]
+    entry = sources.cache.entry("cpgs", key, build)
     # Arrow would keep what parsing and sorting took, on top of all that follows.
     pa.default_memory_pool().release_unused()
     return entry

@@ -88,8 +88,10 @@ class Dataset:
 def methylation_of(sources: Sources, settings: Scan, ids: list[str], threads: int) -> Methylation:
     return stored_methylation(
         sources.cache,
-        sources.digests("methylation"),
+        [sources.digests("methylation"), settings.first_base],
         ids,
-        lambda: open_matrix(sources.current(settings, "methylation").methylation),
+        lambda: open_matrix(
+            sources.current(settings, "methylation").methylation, settings.first_base
+        ),
         threads,
     )

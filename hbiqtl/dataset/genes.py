@@ -35,11 +35,11 @@ class Annotator:
         """--genes goes before the genes of a manifest that is given as --positions."""
         manifest = None
         genes: Intervals | Manifest | None = None
-        if settings.positions and has_annotations(settings.positions):
-            manifest = read_manifest(settings.positions)
+        if settings.positions and has_annotations(settings.positions, settings.first_base):
+            manifest = read_manifest(settings.positions, settings.first_base)
             genes = manifest if "genes" in manifest.annotations else None
         if settings.genes:
-            genes = read_genes(settings.genes)
+            genes = read_genes(settings.genes, settings.first_base)
         return cls(manifest, genes, settings.genes or settings.positions, contigs, autosomes)
 
     @cached_property

@@ -38,7 +38,7 @@ def inspect_inputs(settings: Scan) -> Inspection:
     """Read the headers of the large files and all of the small ones."""
     settings.require_input_files()
     genotype_files = inspect_genotypes(settings.genotypes)
-    matrix = open_matrix(settings.methylation)
+    matrix = open_matrix(settings.methylation, settings.first_base)
     require_positions(matrix, settings.positions)
     panels = [] if settings.proportions else read_panels(settings.reference)
     # Listing a PLINK set's contigs takes a pass over its variants.

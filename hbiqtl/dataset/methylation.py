@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import HUMAN_AUTOSOMES, contig_key, natural_order
+from hbiqtl.inputs.bisulfite import Bisulfite
+from hbiqtl.inputs.manifest import read_positions
 from hbiqtl.inputs.matrix import Block, Matrix, distinct_rows
-from hbiqtl.inputs.positions import read_positions
 from hbiqtl.inputs.value_range import ValueRange
 from hbiqtl.store.atomic import read_json, write_json
 from hbiqtl.store.cache import Cache, is_whole
@@ -62,7 +63,11 @@ class Methylation:
 
 
 def stored_methylation(
-    cache: Cache, key: Any, samples: list[str], open_file: Callable[[], Matrix], threads: int
+    cache: Cache,
+    key: Any,
+    samples: list[str],
+    open_file: Callable[[], Matrix | Bisulfite],
+    threads: int,
 ) -> Methylation:
     """Parse `samples` of a matrix, unless an entry has them among its own. key: its digest."""
     name = cache.place("methylation", key).name
@@ -76,7 +81,9 @@ def stored_methylation(
     return Methylation(folder, len(column_of), np.array([column_of[one] for one in samples]))
 
 
-def _parse(open_file: Callable[[], Matrix], samples: list[str], threads: int, folder: Path) -> None:
+def _parse(
+    open_file: Callable[[], Matrix | Bisulfite], samples: list[str], threads: int, folder: Path
+) -> None:
     matrix, labels = open_file(), []
     log.info("Reading %s", matrix.path)
     with (folder / "values.f32").open("wb") as file:
@@ -117,7 +124,7 @@ class Survey:
         return cls(read_arrow(folder / "index.arrow"), n_samples, ValueRange(**value_range))
 
 
-def require_positions(matrix: Matrix, positions: Path | None) -> None:
+def require_positions(matrix: Matrix | Bisulfite, positions: Path | None) -> None:
     if positions is None and not matrix.has_positions:
         raise InputError(
             f"{matrix.path}: no chromosome and position columns. Give the CpGs' positions with "
@@ -125,26 +132,32 @@ def require_positions(matrix: Matrix, positions: Path | None) -> None:
         )
 
 
-def survey(path: Path, blocks: Iterable[Block], n_samples: int, positions: Path | None) -> Survey:
-    known_positions = read_positions(positions) if positions else None
-    value_range, pieces = ValueRange(), []
+def survey(
+    path: Path,
+    blocks: Iterable[Block],
+    n_samples: int,
+    positions: Path | None,
+    first_base: int | None,
+) -> Survey:
+    known_positions = read_positions(positions, first_base) if positions else None
+    value_range, tables = ValueRange(), []
     for block in blocks:
         low, high, n_missing = value_range.add(block.values)
-        piece = {"cpg_id": block.ids, "n_missing": n_missing, "constant": ~(low < high)}
-        piece["checksum"] = block.checksums()
+        columns = {"cpg_id": block.ids, "n_missing": n_missing, "constant": ~(low < high)}
+        columns["checksum"] = block.checksums()
         if known_positions is None:
-            piece |= {"chrom": block.chrom, "pos": block.pos}
-        pieces.append(pa.table(piece))
-    if not pieces:
+            columns |= {"chrom": block.chrom, "pos": block.pos}
+        tables.append(pa.table(columns))
+    if not tables:
         raise InputError(f"{path}: no CpGs below the header.")
-    index = pa.concat_tables(pieces).combine_chunks()
-    pieces.clear()
+    index = pa.concat_tables(tables).combine_chunks()
+    tables.clear()
     keep = distinct_rows(path, index["cpg_id"], index["checksum"].to_numpy())
     index = index.drop_columns("checksum").append_column("row", pa.array(np.arange(len(index))))
     index = index if keep.all() else index.filter(keep)
     if known_positions is not None:
-        chrom, pos = known_positions.locate(index["cpg_id"].chunk(0))
-        index = index.append_column("chrom", chrom).append_column("pos", pa.array(pos))
+        found = known_positions.at(index["cpg_id"].chunk(0))
+        index = index.append_column("chrom", found.chrom).append_column("pos", pa.array(found.pos))
     return Survey(_sorted(index), n_samples, value_range)
 
 

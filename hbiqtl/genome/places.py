@@ -44,6 +44,18 @@ def between(places: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.n
     return np.searchsorted(places, low), np.searchsorted(places, high, "right")
 
 
+def equal_pairs(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every (i, j) with a[i] == b[j], sorted by i and then j."""
+    order = np.argsort(b, kind="stable")
+    i, place = ranges(*between(b[order], a, a))
+    return i, order[place]
+
+
+def index_in(names: pa.Array | pa.ChunkedArray, among: pa.Array) -> np.ndarray:
+    """Each name's first place among the others, or -1."""
+    return np.asarray(pc.index_in(names, among).fill_null(-1), np.int64)
+
+
 def window_bounds(
     variant_pos: np.ndarray, cpg_pos: np.ndarray, window: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.genome.places import between, ranges
+from hbiqtl.genome.places import equal_pairs
 
 Alleles: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -38,7 +38,7 @@ def match_variants(
     Keys may repeat and need no order. Letter case does not count. The same order is preferred.
     In a, I and D may stand for an indel's alleles, if b has only one indel at that key.
     """
-    a, b = _same_key(key_a, key_b)
+    a, b = equal_pairs(key_a, key_b)
     ref, alt, their_ref, their_alt = (
         _upper(alleles, rows) for alleles, rows in ((ref_a, a), (alt_a, a), (ref_b, b), (alt_b, b))
     )
@@ -55,11 +55,8 @@ def match_variants(
     for fits, direction in ((same | (coded > 0), 1), (swapped | (coded < 0), -1)):
         open_pairs = np.flatnonzero(fits & (index[a] < 0))
         first = open_pairs[np.diff(a[open_pairs], prepend=-1) > 0]
-        index[a[first]], sign[a[first]], ambiguous[a[first]] = (
-            b[first],
-            direction,
-            palindromic[first],
-        )
+        rows = a[first]
+        index[rows], sign[rows], ambiguous[rows] = b[first], direction, palindromic[first]
     with_key = np.count_nonzero(np.diff(a, prepend=-1))
     mismatched = with_key - np.count_nonzero(index >= 0)
     return Match(index, sign, int((sign < 0).sum()), int(mismatched), int(ambiguous.sum()))
@@ -69,13 +66,6 @@ def strand_ambiguous(ref: Alleles, alt: Alleles) -> np.ndarray:
     """A/T and C/G, which read the same from the other strand."""
     both = pc.ascii_upper(pc.binary_join_element_wise(ref, alt, "/"))
     return pc.is_in(both, pa.array(["A/T", "T/A", "C/G", "G/C"])).to_numpy(zero_copy_only=False)
-
-
-def _same_key(key_a: np.ndarray, key_b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair of rows with equal keys, sorted by a's row and then b's."""
-    order = np.argsort(key_b, kind="stable")
-    a, sorted_b = ranges(*between(key_b[order], key_a, key_a))
-    return a, order[sorted_b]
 
 
 def _upper(alleles: Alleles, rows: np.ndarray) -> Alleles:

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from hbiqtl.errors import InputError, examples
 from hbiqtl.inputs.fields import is_missing, is_number
-from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, START_NAMES
-from hbiqtl.inputs.tables import TableStream, stream_table
+from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, PROBE_NAMES, START_NAMES
+from hbiqtl.inputs.streams import TableStream
+from hbiqtl.inputs.tables import stream_table
 
 MIN_INTERVALS_A_NAME = 2
 """Fewer on average, and the fourth column names single peaks rather than kinds of interval."""
@@ -51,8 +52,7 @@ class Intervals:
 
 def read_annotation(name: str, path: Path) -> Intervals:
     """One annotation called `name`, or one called `name:label` for each label of the intervals."""
-    table = stream_table(path, header=None)
-    bed = _read_bed(table, "name", "state", "type")
+    bed = _read_bed(path, "name", "state", "type")
     labels = [label for label in bed.names if not is_missing(label)]
     numbered_apart = len(bed.names) * MIN_INTERVALS_A_NAME > len(bed.start)
     if len(bed.names) == 1 or _are_scores(labels) or (numbered_apart and not _few_words(labels)):
@@ -70,8 +70,7 @@ def _are_scores(labels: list[str]) -> bool:
     """`0.5`, `850` or UCSC's `CpG: 212`, as against states, which are numbered from 1."""
     if all(map(is_number, labels)) and not all(map(str.isdigit, labels)):
         return True
-    parts = [_NUMBERED.fullmatch(label) for label in labels]
-    numbered = [(part[1], int(part[2])) for part in parts if part]
+    numbered = [(found[1], int(found[2])) for found in map(_NUMBERED.fullmatch, labels) if found]
     if len(numbered) < len(labels) or len({stem for stem, _ in numbered}) > 1:
         return False
     return max(number for _, number in numbered) > MAX_STATES
@@ -85,15 +84,13 @@ def _few_words(labels: list[str]) -> bool:
 
 def is_bed(path: Path) -> bool:
     """As against a manifest, whose rows are probes."""
-    table = stream_table(path, header=None)
-    probes = table.find("probe", "probeid", "probe_id", "ilmnid", "cpg", "cpg_id")
-    return probes is None and _bed_columns(table) is not None
+    table = stream_table(path, header=None, is_bed=True)
+    return table.find(*PROBE_NAMES) is None and _bed_columns(table) is not None
 
 
 def read_gene_intervals(path: Path) -> Intervals:
     """A gene may have several rows, such as its transcripts."""
-    table = stream_table(path, header=None)
-    bed = _read_bed(table, "gene_name", "symbol", "gene", "name2", "name", "gene_id")
+    bed = _read_bed(path, "gene_name", "symbol", "gene", "name2", "name", "gene_id")
     named = ~np.array([is_missing(name) for name in bed.names])[bed.group]
     if not named.any():
         raise InputError(f"{path}: --genes needs each gene's name in the fourth column.")
@@ -110,11 +107,12 @@ def _bed_columns(table: TableStream) -> tuple[int, ...] | None:
     return (0, 1, 2) if all(is_number(cell) for row in table.head for cell in row[1:3]) else None
 
 
-def _read_bed(table: TableStream, *label_names: str) -> Intervals:
+def _read_bed(path: Path, *label_names: str) -> Intervals:
+    table = stream_table(path, header=None, is_bed=True)
     columns = _bed_columns(table)
     if columns is None:
         raise InputError(
-            f"{table.path}: is not a BED file of chromosome, start and end; its first row is "
+            f"{path}: is not a BED file of chromosome, start and end; its first row is "
             f"{examples((table.head or [table.columns])[0])}."
         )
     chrom, start, end = columns
@@ -124,25 +122,20 @@ def _read_bed(table: TableStream, *label_names: str) -> Intervals:
         label = None if table.find("width", "length", "strand", "score") == 3 else 3
     strand = table.find("strand") if table.has_header or len(table.columns) < 6 else 5
     text = [column for column in (chrom, label, strand) if column is not None]
-    blocks = list(table.blocks(text, [start, end]))
-    if not blocks:
-        raise InputError(f"{table.path}: holds no intervals.")
-    bounds = np.concatenate([block.numbers for block in blocks])
+    (chroms, *others), bounds = table.whole(text, [start, end])
     valid = ((bounds >= 0) & (bounds < 2**31) & (bounds == np.floor(bounds))).all(axis=1)
     valid &= bounds[:, 0] <= bounds[:, 1]
     if not valid.all():
         row = int(valid.argmin())
         raise InputError(
-            f"{table.path}: interval {row + 1:,} runs from {bounds[row, 0]:.12g} to "
+            f"{path}: interval {row + 1:,} runs from {bounds[row, 0]:.12g} to "
             f"{bounds[row, 1]:.12g}; give whole base pairs, the start first."
         )
     starts, ends = bounds.astype(np.int64).T
     if table.find("seqnames") is not None:  # Bioconductor's ranges count from 1.
         starts = np.maximum(starts - 1, 0)
-    chroms = pa.concat_arrays([block.text[0] for block in blocks])
     if label is None:
         return Intervals(chroms, starts, ends, np.zeros(len(starts), np.int64), [""])
-    labels = pa.concat_arrays([block.text[1] for block in blocks]).dictionary_encode()
-    strands = None if strand is None else pa.concat_arrays([block.text[2] for block in blocks])
+    labels, strands = others[0].dictionary_encode(), None if strand is None else others[1]
     group, names = labels.indices.to_numpy(), labels.dictionary.to_pylist()
     return Intervals(chroms, starts, ends, group, names, strands)

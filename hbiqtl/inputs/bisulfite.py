@@ -7,19 +7,19 @@ scratch file, filed by bin of the genome, and the bins are then merged one at a 
 import logging
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.errors import InputError, shown
 from hbiqtl.genome.contigs import MAX_AUTOSOMES, contig_key
 from hbiqtl.inputs.bisulfite_formats import FORMATS, Counts, CountsFile
 from hbiqtl.inputs.fields import first_repeat, is_missing
 from hbiqtl.inputs.limits import MAX_CPGS, MAX_SAMPLES, require_within
-from hbiqtl.inputs.matrix import Block, restricted, site_ids
+from hbiqtl.inputs.matrix import Block, site_ids
 from hbiqtl.inputs.tables import map_labels, read_table, stream_table
 
 logger = logging.getLogger(__name__)
@@ -34,13 +34,18 @@ _BIN_BITS = 26
 """A bin has 2^26 base pairs x samples: about a million rows of a whole-genome study."""
 
 
-def is_sheet(path: Path) -> bool:
-    """Whether a file lists samples' files, rather than being a matrix."""
-    return stream_table(path).find(*_FILE_NAMES) is not None
+class Sheet(NamedTuple):
+    """By sample."""
+
+    files: dict[str, Path]
+    formats: dict[str, str]
+    """Those that it names."""
 
 
-def read_sheet(path: Path) -> dict[str, Path]:
-    """Each sample's file. A relative path starts from the sheet's folder."""
+def read_sheet(path: Path) -> Sheet:
+    """A relative path starts from the sheet's folder. A matrix lists no files."""
+    if stream_table(path).find(*_FILE_NAMES) is None:
+        return Sheet({}, {})
     table = read_table(path)
     samples = table.text(*_SAMPLE_NAMES)
     files = [path.parent / name for name in table.text(*_FILE_NAMES)]
@@ -54,19 +59,11 @@ def read_sheet(path: Path) -> dict[str, Path]:
         raise InputError(f"{path}: lists files that do not exist: {', '.join(absent[:3])}.")
     if repeated := first_repeat(str(file.resolve()) for file in files):
         raise InputError(f"{path}: lists {repeated} for two samples.")
-    return dict(zip(samples, files, strict=True))
-
-
-def read_formats(path: Path) -> dict[str, str]:
-    """The formats that a sheet names, by sample."""
-    table = read_table(path)
-    if table.find("format") is None:
-        return {}
-    named = zip(table.text(*_SAMPLE_NAMES), table.text("format"), strict=True)
+    named = zip(samples, [] if table.find("format") is None else table.text("format"), strict=False)
     formats = {sample: name.lower() for sample, name in named if not is_missing(name)}
     for name in set(formats.values()) - FORMATS.keys():
         raise InputError(f"{path}: the format {shown(name)} is not one of {', '.join(FORMATS)}.")
-    return formats
+    return Sheet(dict(zip(samples, files, strict=True)), formats)
 
 
 class Bisulfite:
@@ -74,30 +71,16 @@ class Bisulfite:
 
     has_positions = True
 
-    def __init__(
-        self, files: Mapping[str, CountsFile], min_coverage: int, scratch: Path | None
-    ) -> None:
-        self.samples, self._files = list(files), files
-        self.path = files[self.samples[0]].path
+    def __init__(self, sheet: Sheet, min_coverage: int, scratch: Path | None = None) -> None:
+        """scratch: a folder with room for 13 bytes a covered row; by default the system's."""
+        files, formats = sheet
+        self._files = {name: CountsFile(path, formats.get(name)) for name, path in files.items()}
+        self.samples, self.path = list(files), next(iter(files.values()))
         self._min_coverage, self._scratch = max(min_coverage, 1), scratch
 
-    def estimated_rows(self) -> int:
-        """The rows of the largest file; up to twice the CpGs, where strands have a row each."""
-        largest = max(self._files.values(), key=lambda file: file.path.stat().st_size)
-        return largest.table.estimated_rows()
-
-    def blocks(
-        self,
-        samples: Sequence[str] | None = None,
-        threads: int = 1,
-        only: Collection[str] | None = None,
-    ) -> Iterator[Block]:
+    def blocks(self, samples: Sequence[str] | None = None, threads: int = 1) -> Iterator[Block]:
         """CpGs that some sample covers well enough, in order within each chromosome."""
-        return restricted(self._blocks(self.samples if samples is None else samples, threads), only)
-
-    def _blocks(self, samples: Sequence[str], threads: int) -> Iterator[Block]:
-        if absent := [sample for sample in samples if sample not in self._files]:
-            raise InputError(f"No bisulfite file is listed for {examples(absent)}.")
+        samples = self.samples if samples is None else samples
         kept = thin = other_rows = 0
         with tempfile.TemporaryFile(dir=self._scratch, buffering=0) as scratch:
             store = _Bins(scratch, max(_BIN_BITS - len(samples).bit_length(), 4))
@@ -126,17 +109,6 @@ class Bisulfite:
             f"{self._min_coverage} reads in every sample. {other_rows:,} rows were of other "
             "contexts or modifications."
         )
-
-
-def open_bisulfite(
-    files: Mapping[str, Path],
-    min_coverage: int,
-    scratch: Path | None = None,
-    formats: Mapping[str, str] | None = None,
-) -> Bisulfite:
-    """`scratch` is a folder with room for 13 bytes a covered row; by default the system's."""
-    opened = {name: CountsFile(path, (formats or {}).get(name)) for name, path in files.items()}
-    return Bisulfite(opened, min_coverage, scratch)
 
 
 class _Bins:
@@ -183,8 +155,8 @@ class _Bins:
         names, present = list(self._contigs), set(bins.tolist())
         held_records, held_columns = np.empty(0, _RECORD), np.empty(0, np.int64)
         for number, own in zip(bins.tolist(), np.split(runs, starts)[1:], strict=True):
-            parts = [self._records(first, count) for first, count in own[:, 2:].tolist()]
-            records = np.concatenate([held_records, *parts])
+            stored = [self._records(first, count) for first, count in own[:, 2:].tolist()]
+            records = np.concatenate([held_records, *stored])
             columns = np.concatenate([held_columns, np.repeat(own[:, 1], own[:, 3])])
             edge = ((number & 0xFFFFFFFF) + 1) << self._bits
             if number + 1 in present:

@@ -15,7 +15,8 @@ from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs import files
 from hbiqtl.inputs.delimited import SPACES
 from hbiqtl.inputs.fields import parse_number
-from hbiqtl.inputs.tables import TableBlock, TableStream, map_labels, stream_table
+from hbiqtl.inputs.streams import TableBlock, TableStream
+from hbiqtl.inputs.tables import map_labels, stream_table
 
 _FORWARD, _REVERSE = ("+", "F"), ("-", "R")
 _STRANDS = {*_FORWARD, *_REVERSE, ".", "*"}
@@ -28,7 +29,7 @@ class Format(NamedTuple):
     """What each holds, in order; or with `named`, which name holds what."""
     first_base: int = 1
     named: bool = False
-    spans: Sequence[int] = (0,)
+    lengths: Sequence[int] = (0,)
     """The values that end - start may take."""
 
 
@@ -37,8 +38,8 @@ _REPORT = "chrom start strand methylated unmethylated context"
 _METHYLKIT = "chrom=chr start=base|start strand=strand total=coverage"
 FORMATS = {
     "bismark-coverage": Format(_COVERAGE),
-    "bismark-merged": Format(_COVERAGE, spans=[1]),
-    "bedgraph": Format(_COVERAGE, first_base=0, spans=[1, 2]),
+    "bismark-merged": Format(_COVERAGE, lengths=[1]),
+    "bedgraph": Format(_COVERAGE, first_base=0, lengths=[1, 2]),
     "cytosine-report": Format(_REPORT),
     "cytosine-report-0": Format(_REPORT, first_base=0),
     "modkit": Format("chrom start - code - strand - - - total - methylated", first_base=0),
@@ -101,9 +102,9 @@ class CountsFile:
         """Three formats share their columns. In two, end may be start + 1, with other meanings."""
         rows = self.table.head
         sites = [(row[0], parse_number(row[1]) or 0, parse_number(row[2]) or 0) for row in rows]
-        spans = {end - start for _, start, end in sites}
-        if spans != {1}:
-            return "bismark-coverage" if 0 in spans else "bedgraph"
+        lengths = {end - start for _, start, end in sites}
+        if lengths != {1}:
+            return "bismark-coverage" if 0 in lengths else "bedgraph"
         tracked = any("bedGraph" in line for line in itertools.islice(files.lines(self.path), 3))
         # Two CpGs cannot begin at neighbouring bases.
         if tracked or {(chrom, end, end + 1) for chrom, _, end in sites}.intersection(sites):
@@ -160,11 +161,11 @@ class CountsFile:
         first_base = self._format.first_base
         pos = own["start"] + 1 - first_base
         if "end" in own:
-            span = own["end"] - own["start"]
-            self._require(block, span <= 2, "spans more than a CpG")
-            self._require(block, np.isin(span, self._format.spans), f"is not {self._name}")
+            length = own["end"] - own["start"]
+            self._require(block, length <= 2, "spans more than a CpG")
+            self._require(block, np.isin(length, self._format.lengths), f"is not {self._name}")
         if strand is None:
-            return pos, span + first_base < 2
+            return pos, length + first_base < 2
         self._require(block, _where(strand, _STRANDS.__contains__), "has no valid strand")
         reverse = _where(strand, _REVERSE.__contains__)
         return pos - reverse, ~(reverse | _where(strand, _FORWARD.__contains__))

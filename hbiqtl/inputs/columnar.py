@@ -1,6 +1,6 @@
 """A file of typed columns as a table like any other."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, shown
-from hbiqtl.inputs.delimited import Columns
 from hbiqtl.inputs.fields import not_a_number, parse_number
+from hbiqtl.inputs.streams import TableBlock, TableStream
 
 _BATCH_CELLS = 1 << 21
 _HEAD_ROWS = 20
 
 
-class Columnar(ABC):
-    has_header, decimal = True, "."
+class Columnar(TableStream):
+    has_header = True
 
     def __init__(self, path: Path, columns: list[str], n_rows: int, is_factor: list[bool]) -> None:
         """columns: the empty name stands for the rows' names."""
@@ -38,14 +38,17 @@ class Columnar(ABC):
         for rows in self._text_rows(_BATCH_CELLS // len(self.columns) + 1):
             yield from rows
 
-    def read(self, text: Sequence[int], numbers: Sequence[int], threads: int) -> Iterator[Columns]:
+    def blocks(
+        self, text: Sequence[int], numbers: Sequence[int], threads: int = 1
+    ) -> Iterator[TableBlock]:
         # Each column of a batch has a fixed cost, so a wide file needs some depth too.
         size = min(max(_BATCH_CELLS // (len(text) + len(numbers)), 512), 1 << 17)
         for arrays in self.batches(size, [*text, *numbers], threads):
             values = np.empty((len(numbers), len(arrays[0])))
             for slot, column in enumerate(numbers):
                 values[slot] = self._numbers(arrays[len(text) + slot], self.columns[column])
-            yield list(map(self._strings, arrays[: len(text)])), np.ascontiguousarray(values.T)
+            strings = list(map(self._strings, arrays[: len(text)]))
+            yield TableBlock(strings, np.ascontiguousarray(values.T))
 
     def _text_rows(self, size: int) -> Iterator[list[list[str]]]:
         for arrays in self.batches(size, range(len(self.columns)), 1):

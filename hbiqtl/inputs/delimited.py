@@ -23,6 +23,7 @@ import pyarrow.csv
 from hbiqtl.errors import InputError, shown
 from hbiqtl.inputs import files
 from hbiqtl.inputs.fields import MISSING_WORDS, is_missing, is_number, not_a_number, parse_number
+from hbiqtl.inputs.streams import TableBlock, TableStream
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +41,10 @@ _MAX_WIDTH_BY_COLUMN = 20_000
 _MAX_WIDTH_FOR_RARE_NULLS = 100
 
 Line = tuple[int, str]
-Columns = tuple[list[pa.StringArray], np.ndarray]
 
 
 @dataclass
-class Delimited:
+class Delimited(TableStream):
     path: Path
     separator: str
     columns: list[str]
@@ -56,7 +56,8 @@ class Delimited:
     """The number, from 1, of the line where the rows begin."""
     has_header: bool
     needs_end: bool
-    decimal: str = "."
+    min_fields: int
+    """A row with fewer is refused. One that lacks only later fields has them empty."""
     head: list[list[str]] = field(default_factory=list)
 
     def estimated_rows(self) -> int:
@@ -67,9 +68,11 @@ class Delimited:
         for first, block in self._body():
             yield from (self.cells(*line) for line in records(io.StringIO(block), first))
 
-    def read(self, text: Sequence[int], numbers: Sequence[int], threads: int) -> Iterator[Columns]:
+    def blocks(
+        self, text: Sequence[int], numbers: Sequence[int], threads: int = 1
+    ) -> Iterator[TableBlock]:
         # Our own threads, since Arrow's pool is one for the process and ignores --jobs.
-        pending: deque[Future[Columns]] = deque()
+        pending: deque[Future[TableBlock]] = deque()
         with ThreadPoolExecutor(threads) as pool:
             for first, block in self._body():
                 pending.append(pool.submit(self._parse, first, block, text, numbers))
@@ -82,17 +85,18 @@ class Delimited:
         cells, needed = split(line, self.separator), self.fields[-1] + 1
         if cells is None:
             raise InputError(f"{self.path}, line {number}: a quote is not closed.")
-        if len(cells) < needed or any(cells[needed:]):
+        if len(cells) < self.min_fields or any(cells[needed:]):
             raise InputError(
                 f"{self.path}, line {number}: has {len(cells)} fields where the table has "
                 f"{needed}. Is the file cut short, or a value left out? Write a missing "
                 f"value as NA. The line begins {shown(line.strip())}."
             )
+        cells += [""] * (needed - len(cells))
         return cells if len(cells) == len(self.fields) else [cells[i] for i in self.fields]
 
     def _parse(
         self, first: int, block: str, text: Sequence[int], numbers: Sequence[int]
-    ) -> Columns:
+    ) -> TableBlock:
         if self.width <= _MAX_WIDTH_BY_COLUMN:
             with suppress(pa.ArrowInvalid):
                 return self._by_column(block, text, numbers)
@@ -106,9 +110,9 @@ class Delimited:
                 values = cells.cast(pa.float64())
         if values is None:
             values = [self._number(n, row, column) for n, row in rows for column in numbers]
-        return strings, np.array(values, np.float64).reshape(len(rows), len(numbers))
+        return TableBlock(strings, np.array(values, np.float64).reshape(len(rows), len(numbers)))
 
-    def _by_column(self, block: str, text: Sequence[int], numbers: Sequence[int]) -> Columns:
+    def _by_column(self, block: str, text: Sequence[int], numbers: Sequence[int]) -> TableBlock:
         data = _single_spaced(block.encode()) if self.separator == SPACES else block.encode()
         names = list(map(str, range(self.width)))
         types = {names[self.fields[column]]: pa.string() for column in text}
@@ -135,9 +139,9 @@ class Delimited:
         (batch,) = table.combine_chunks().to_batches()
         strings = [pc.utf8_trim_whitespace(batch.column(i)) for i in range(len(text))]
         if not numbers:
-            return strings, np.empty((len(batch), 0))
+            return TableBlock(strings, np.empty((len(batch), 0)))
         values = batch.select(range(len(text), len(text) + len(numbers)))
-        return strings, values.to_tensor(null_to_nan=True).to_numpy()
+        return TableBlock(strings, values.to_tensor(null_to_nan=True).to_numpy())
 
     def _number(self, line: int, row: list[str], column: int) -> float:
         value = parse_number(row[column], self.decimal)
@@ -196,6 +200,12 @@ class Delimited:
     def _require_whole_last_cell(self, last_lines: list[str]) -> None:
         """For a file with no final line end: refuse a last number shorter than all before it."""
         rows, mark = [split(line, self.separator) or [] for line in last_lines], self.decimal
+        if len(rows) > 1 and self.min_fields <= len(rows[-1]) < min(
+            len(rows[-2]), self.fields[-1] + 1
+        ):
+            raise InputError(
+                f"{self.path}: is cut short; its last row is narrow, with no line end."
+            )
         if len(rows) < 2 or len(rows[-1]) != len(rows[-2]) or mark not in "".join(rows[-2][-1:]):
             return
         *before, last = (cell for cells in rows for cell in cells[-20:])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hbiqtl.inputs.bisulfite import Bisulfite, is_sheet, open_bisulfite, read_formats, read_sheet
+from hbiqtl.inputs.bisulfite import Bisulfite, read_sheet
 from hbiqtl.inputs.covariates import design_columns
 from hbiqtl.inputs.matrix import Matrix, open_matrix
 from hbiqtl.inputs.sample_ids import r_name
@@ -28,18 +28,13 @@ class Donors:
     notes: list[str]
 
 
-def listed_files(path: Path) -> dict[str, Path]:
-    """Each sample's bisulfite file, if `path` is a sheet and not a matrix."""
-    return read_sheet(path) if is_sheet(path) else {}
-
-
 def read_donors(path: Path, settings: Priors, genotyped: Sequence[str], scratch: Path) -> Donors:
-    files = listed_files(path)
-    matrix = (
-        open_bisulfite(files, settings.min_coverage, scratch, read_formats(path))
-        if files
-        else open_matrix(path)
-    )
+    sheet = read_sheet(path)
+    matrix: Matrix | Bisulfite
+    if sheet.files:
+        matrix = Bisulfite(sheet, settings.min_coverage, scratch)
+    else:
+        matrix = open_matrix(path, settings.first_base)
     sample_map = settings.sample_map
     if sample_map and not _concerns(sample_map, matrix.samples, genotyped):
         sample_map = None

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from hbiqtl.errors import shown
 
@@ -39,6 +39,11 @@ def is_number(cell: str) -> bool:
     return not is_missing(cell) and parse_number(cell, "," if "," in cell else ".") is not None
 
 
+def is_fraction(cell: str) -> bool:
+    """A number that cannot be an ID or a count."""
+    return is_number(cell) and not cell.isdigit()
+
+
 def only_words(cells: Iterable[str]) -> bool:
     """Whether a column is text. One of damaged numbers is not, and so ends in an error."""
     words = False
@@ -58,12 +63,6 @@ def not_a_number(cell: str, decimal: str) -> str:
             "Use one mark throughout, and no thousands separators."
         )
     return f"{shown(cell)} is not a number. Write a missing value as NA."
-
-
-def find_column(columns: Sequence[str], names: Iterable[str]) -> int | None:
-    """The column with the first of `names` that is present, in any letter case."""
-    keys = [column_key(column) for column in columns]
-    return next((keys.index(key) for key in map(column_key, names) if key in keys), None)
 
 
 def column_key(name: str) -> str:

@@ -18,12 +18,12 @@ _NAME_KEYS = ("gene_name", "gene", "Name", "gene_id", "ID")
 """A gene goes by the first of these attributes that it has."""
 
 
-def read_genes(path: Path) -> Intervals | Manifest:
+def read_genes(path: Path, first_base: int | None = None) -> Intervals | Manifest:
     if form_of(path) == "text" and _is_gtf(path):
         return _read_gtf(path)
     if is_bed(path):
         return read_gene_intervals(path)
-    manifest = read_manifest(path)
+    manifest = read_manifest(path, first_base)
     if "genes" not in manifest.annotations:
         raise InputError(
             f"{path}: --genes is a GTF, a BED with names, or a manifest with a gene column."
@@ -43,14 +43,20 @@ def _read_gtf(path: Path) -> Intervals:
         fields = _fields(path, block)
         kind = pc.list_element(fields, 2)
         if len(own := fields.filter(pc.ends_with(kind, "gene"))):
-            genes.append(_spans(own, _NAME_KEYS, ("gene_id", "ID")))
+            genes.append(_extents(own, _NAME_KEYS, ("gene_id", "ID")))
         elif not genes:
-            transcripts.append(_spans(fields, ("gene_name", "gene", "gene_id"), ("transcript_id",)))
-    spans = _joined(pa.concat_tables(genes or transcripts))
-    if not len(spans):
+            transcripts.append(
+                _extents(fields, ("gene_name", "gene", "gene_id"), ("transcript_id",))
+            )
+    extents = _joined(pa.concat_tables(genes or transcripts))
+    if not len(extents):
         raise InputError(f"{path}: names no genes; its records need a gene_name or a gene_id.")
-    chrom, strand, name = (spans[key].combine_chunks() for key in ("chrom", "strand", "name"))
-    start, end, names = spans["start"].to_numpy(), spans["end"].to_numpy(), name.dictionary_encode()
+    chrom, strand, name = (extents[key].combine_chunks() for key in ("chrom", "strand", "name"))
+    start, end, names = (
+        extents["start"].to_numpy(),
+        extents["end"].to_numpy(),
+        name.dictionary_encode(),
+    )
     for row in np.flatnonzero((start < 1) | (start > end) | (end >= 2**31))[:1]:
         raise InputError(
             f"{path}: {shown(name[row].as_py())} runs from {start[row]} to {end[row]}."
@@ -67,7 +73,7 @@ def _fields(path: Path, block: str) -> pa.ListArray:
     return pc.split_pattern(lines, "\t", max_splits=8)
 
 
-def _spans(fields: pa.ListArray, names: tuple[str, ...], ids: tuple[str, ...]) -> pa.Table:
+def _extents(fields: pa.ListArray, names: tuple[str, ...], ids: tuple[str, ...]) -> pa.Table:
     chrom, start, end, strand, attributes = (pc.list_element(fields, i) for i in (0, 3, 4, 6, 8))
     columns = {
         "name": _attribute(attributes, names),
@@ -90,8 +96,8 @@ def _attribute(attributes: pa.Array, keys: tuple[str, ...]) -> pa.Array:
     return values
 
 
-def _joined(spans: pa.Table) -> pa.Table:
+def _joined(extents: pa.Table) -> pa.Table:
     """One row for each gene or transcript."""
-    groups = spans.group_by(["name", "id", "chrom", "strand"], use_threads=False)
+    groups = extents.group_by(["name", "id", "chrom", "strand"], use_threads=False)
     joined = groups.aggregate([("start", "min"), ("end", "max")])
     return joined.rename_columns({"start_min": "start", "end_max": "end"})

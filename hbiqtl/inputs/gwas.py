@@ -13,6 +13,7 @@ import pyarrow as pa
 from hbiqtl.errors import InputError
 from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.gwas_files import GwasTable, GwasVcf, open_gwas
+from hbiqtl.inputs.summary_statistics import BLOCK_ROWS
 from hbiqtl.inputs.variant_matcher import Matcher
 
 QUANTITATIVE_SD, BINARY_SD = 0.15, 0.2
@@ -113,10 +114,10 @@ def check_start(trait: Trait, tested: RunVariants) -> None:
 
 
 def _usable(
-    file: GwasTable | GwasVcf, counts: Counter[str], **size: int
+    file: GwasTable | GwasVcf, counts: Counter[str], rows: int = BLOCK_ROWS
 ) -> Iterator[pa.RecordBatch]:
     """The rows with an estimate. The rest are added to `counts`."""
-    for block in file.blocks(counts, **size):
+    for block in file.blocks(counts, rows):
         beta, se = block["beta"].to_numpy(), block["se"].to_numpy()
         usable = np.isfinite(beta) & np.isfinite(se) & (se > 0)
         counts.update(no_estimate=(~usable).sum())

@@ -5,19 +5,21 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import cyvcf2
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import special
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs.files import first_bytes
-from hbiqtl.inputs.summary_statistics import VARIANT_ROLES, Columns
+from hbiqtl.inputs.files import unpacked
+from hbiqtl.inputs.genotypes.bcf import BCF_MAGIC
+from hbiqtl.inputs.genotypes.damage import reading
+from hbiqtl.inputs.summary_statistics import BLOCK_ROWS, VARIANT_ROLES, Columns
 from hbiqtl.inputs.tables import stream_table
 
 ROLES = (*VARIANT_ROLES, "beta", "odds_ratio", "se", "p", "log10_p")
@@ -29,14 +31,9 @@ _VCF_BLOCK_ROWS = 200_000
 
 
 def open_gwas(path: Path, given: Mapping[str, str], match: str) -> "GwasTable | GwasVcf":
-    import pysam
-
-    pysam.set_verbosity(0)
-    start = first_bytes(path)
-    # The reader of tables has the better words for a file that cannot be read.
-    with suppress(OSError), pysam.BGZFile(str(path), "rb", None) as file:
-        start = file.read(16)
-    if start.startswith((b"##fileformat=VCF", b"BCF\x02")):
+    with unpacked(path) as (_, content):
+        start = content.read(16)
+    if start.startswith((b"##fileformat=VCF", BCF_MAGIC)):
         return GwasVcf(path, given)
     return GwasTable(path, given, match)
 
@@ -80,11 +77,11 @@ class GwasTable:
     def require_known_signs(self, counts: Mapping[str, int]) -> None:
         self._columns.require_known_signs(counts)
 
-    def blocks(self, counts: Counter[str], **size: int) -> Iterator[pa.RecordBatch]:
+    def blocks(self, counts: Counter[str], rows: int = BLOCK_ROWS) -> Iterator[pa.RecordBatch]:
         """The variants' own effects. Other rows are added to `counts`."""
         text, start = self._text + ["test"] * ("test" in self._columns.at), 0
         sources = self._sources
-        for block in self._columns.blocks(text, self._numbers + sources, **size):
+        for block in self._columns.blocks(text, self._numbers + sources, rows):
             main = np.ones(len(block), bool)
             if "test" in text:
                 tests = [t for t in block["test"].unique().to_pylist() if _MAIN_EFFECT.fullmatch(t)]
@@ -148,7 +145,8 @@ class GwasVcf:
 
     def __init__(self, path: Path, given: Mapping[str, str]) -> None:
         self._path = path
-        vcf = self._open()
+        with reading(path):
+            vcf = cyvcf2.VCF(path.absolute())
         if not vcf.samples or not vcf.contains("ES") or not any(map(vcf.contains, ("SE", "LP"))):
             raise InputError(f"{path}: is not GWAS-VCF, whose FORMAT has ES with SE or LP.")
         study = given.get("beta", "") if len(vcf.samples) > 1 else vcf.samples[0]
@@ -161,26 +159,13 @@ class GwasVcf:
         described = rf"^##SAMPLE=<ID={re.escape(study)},.*StudyType=CaseControl"
         self.binary = re.search(described, vcf.raw_header, re.MULTILINE) is not None
 
-    def _open(self) -> Any:
-        import cyvcf2
-        import pysam
-
-        cyvcf2.cyvcf2.set_htslib_log_level(0)
-        try:
-            # Only pysam notices a file that stops between two blocks. It cannot open plain gzip.
-            with suppress(NotImplementedError):
-                pysam.VariantFile(str(self._path)).close()
-            return cyvcf2.VCF(str(self._path))
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self._path}: is cut short or damaged ({error}).") from None
-
     def require_known_signs(self, counts: Mapping[str, int]) -> None:
         """The format leaves no doubt."""
 
-    def blocks(self, counts: Counter[str], **size: int) -> Iterator[pa.RecordBatch]:
+    def blocks(self, counts: Counter[str], rows: int = BLOCK_ROWS) -> Iterator[pa.RecordBatch]:
         """A row for each ALT allele. Those that failed a filter are added to `counts`."""
-        rows = self._rows()
-        while block := list(itertools.islice(rows, _VCF_BLOCK_ROWS)):
+        records = self._rows()
+        while block := list(itertools.islice(records, _VCF_BLOCK_ROWS)):
             *variant, passed, beta, se, log10_p = map(pa.array, zip(*block, strict=True))
             # htslib holds single precision, whose shortest text is what the file says.
             beta, se, log10_p = (
@@ -194,18 +179,15 @@ class GwasVcf:
             yield batch.filter(passed)
 
     def _rows(self) -> Iterator[tuple[Any, ...]]:
-        vcf = self._open()
-        try:
-            for record in vcf:
+        with reading(self._path):
+            for record in cyvcf2.VCF(self._path.absolute()):
                 site = record.CHROM, float(record.POS), record.ID or ""
                 for k, alt in enumerate(record.ALT or [""]):
                     beta, se = self._value(record, "ES", k), self._value(record, "SE", k)
                     log10_p = np.nan if se > 0 else self._value(record, "LP", k)
                     yield *site, alt, record.REF, record.FILTER is None, beta, se, log10_p
-        except Exception as error:  # cyvcf2 raises nothing more specific.
-            raise InputError(f"{self._path}: is cut short or damaged ({error}).") from None
 
-    def _value(self, record: Any, key: str, allele: int) -> float:
+    def _value(self, record: cyvcf2.Variant, key: str, allele: int) -> float:
         try:
             return record.format(key).item(self._study, allele)
         except (KeyError, AttributeError, IndexError):  # The header, record or allele has none.

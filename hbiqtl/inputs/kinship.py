@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.inputs.fields import column_key
 from hbiqtl.inputs.sample_ids import SampleNames
-from hbiqtl.inputs.tables import TableStream, stream_table
+from hbiqtl.inputs.streams import TableStream
+from hbiqtl.inputs.tables import stream_table
 
 CLOSE_RELATIONSHIP = 2**-3.5
 """KING's lower bound for third-degree relatives. Weaker ties are mostly noise or ancestry."""
@@ -18,7 +20,6 @@ CLOSE_RELATIONSHIP = 2**-3.5
 _FIRST, _SECOND = (
     [f"{stem}{n}" for stem in ("iid", "id", "sample", "sample_", "id_")] for n in (1, 2)
 )
-_TO_RELATIONSHIP = {"kinship": 2.0, "kin": 2.0, "relationship": 1.0, "pi_hat": 1.0}
 _MAX_RELATIONSHIP = 1.5
 
 
@@ -61,20 +62,18 @@ def read_kinship(path: Path, names: SampleNames, samples: Sequence[str]) -> Kins
 
 
 def _pair_list(table: TableStream, first: int, second: int) -> tuple[list[str], Kinship]:
-    name = next((name for name in _TO_RELATIONSHIP if table.find(name) is not None), "")
-    column = table.find(name) if name else None
-    if column is None:
-        raise InputError(f"{table.path}: needs a column named Kinship, Relationship or PI_HAT.")
+    column = table.require("Kinship", "Kin", "Relationship", "PI_HAT")
+    factor = 2 if column_key(table.columns[column]).startswith("kin") else 1
     places: dict[str, int] = {}
-    parts = [Kinship(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+    found = [Kinship(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
     for block in table.blocks([first, second], [column]):
-        values = block.numbers[:, 0] * _TO_RELATIONSHIP[name]
+        values = block.numbers[:, 0] * factor
         both = pc.dictionary_encode(pa.concat_arrays(block.text))
         codes = np.array([places.setdefault(i, len(places)) for i in both.dictionary.to_pylist()])
         a, b = codes[np.asarray(both.indices, np.int64)].reshape(2, -1)
         close = (values >= CLOSE_RELATIONSHIP) & (a != b)
-        parts.append(Kinship(a[close], b[close], values[close]))
-    return list(places), Kinship(*map(np.concatenate, zip(*parts, strict=True)))
+        found.append(Kinship(a[close], b[close], values[close]))
+    return list(places), Kinship(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _square(table: TableStream) -> tuple[list[str], Kinship]:
@@ -83,7 +82,7 @@ def _square(table: TableStream) -> tuple[list[str], Kinship]:
     ids = table.columns[labelled:]
     place = {name: i for i, name in enumerate(ids)}
     diagonal = np.full(len(ids), np.nan)
-    parts, count = [], 0
+    found, count = [], 0
     for block in table.blocks([0] * labelled, range(labelled, len(table.columns))):
         rows = np.arange(count, count + len(block.numbers))
         count += len(rows)
@@ -94,7 +93,7 @@ def _square(table: TableStream) -> tuple[list[str], Kinship]:
         diagonal[rows] = block.numbers[np.arange(len(rows)), rows]
         # The scale is not known yet, so keep what would be close as a kinship.
         row, column = np.nonzero(block.numbers >= CLOSE_RELATIONSHIP / 2)
-        parts.append(Kinship(rows[row], column, block.numbers[row, column]))
+        found.append(Kinship(rows[row], column, block.numbers[row, column]))
     if count != len(ids) or np.isnan(diagonal).any():
         raise InputError(
             f"{path}: is not a square matrix with a row and a diagonal value for each of its "
@@ -106,7 +105,7 @@ def _square(table: TableStream) -> tuple[list[str], Kinship]:
             f"{path}: has {own:.3g} on its diagonal, where a kinship matrix has 0.5 and a "
             "relationship matrix 1."
         )
-    first, second, values = map(np.concatenate, zip(*parts, strict=True))
+    first, second, values = map(np.concatenate, zip(*found, strict=True))
     values = values * (2 if own < 0.75 else 1)
     close = (values >= CLOSE_RELATIONSHIP) & (first != second)
     return ids, Kinship(first[close], second[close], values[close])

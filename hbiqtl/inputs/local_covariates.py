@@ -16,7 +16,7 @@ from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, START_NAMES
 from hbiqtl.inputs.sample_ids import SampleNames
 from hbiqtl.inputs.tables import stream_table
 
-Span = tuple[str, int, int]
+Segment = tuple[str, int, int]
 """Contig key, 0-based start and end."""
 
 
@@ -25,7 +25,7 @@ class Track:
     """One covariate: its segments in order, and each one's values."""
 
     name: str
-    spans: list[Span] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
     values: list[np.ndarray] = field(default_factory=list)
 
 
@@ -36,19 +36,19 @@ class LocalCovariates:
         self.names = [track.name for track in tracks]
         self._values = [track.values for track in tracks]
         self._contigs: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        by_contig: dict[str, list[list[tuple[int, int, int]]]] = defaultdict(
+        by_contig: dict[str, list[list[tuple[int, ...]]]] = defaultdict(
             lambda: [[] for _ in tracks]
         )
         for t, track in enumerate(tracks):
-            for row, (contig, start, end) in enumerate(track.spans):
+            for row, (contig, start, end) in enumerate(track.segments):
                 by_contig[contig][t].append((start, end, row))
         rows = [np.empty((0, len(tracks)), np.int64)]
         count = 0
-        for contig, spans in sorted(by_contig.items()):
-            edges, covering = _overlay([np.array(part).T for part in spans])
+        for contig, segments in sorted(by_contig.items()):
+            edges, covering = _overlay([np.array(own).T for own in segments])
             covered = covering.min(axis=1) >= 0
-            segments = np.where(covered, count + np.cumsum(covered) - 1, -1)
-            self._contigs[contig] = edges, np.concatenate([[-1], segments])
+            numbers = np.where(covered, count + np.cumsum(covered) - 1, -1)
+            self._contigs[contig] = edges, np.concatenate([[-1], numbers])
             rows.append(covering[covered])
             count += int(covered.sum())
         self._rows = np.concatenate(rows)
@@ -102,7 +102,7 @@ class LocalFile:
         others = sorted(set(range(len(first))) - {*self._place, *places})
         self._labels = [i for i in others if only_words([first[i]])][:1]
 
-    def read(self, samples: Sequence[str]) -> tuple[list[tuple[Span, str, np.ndarray]], int]:
+    def read(self, samples: Sequence[str]) -> tuple[list[tuple[Segment, str, np.ndarray]], int]:
         """Each row's segment, label and values; and how many missing values were filled."""
         chrom, start, end = self._place
         rows, filled = [], 0
@@ -126,8 +126,8 @@ class LocalFile:
                 compact = _compact(values)
                 data = compact.tobytes()
                 shared = known.setdefault(data, np.frombuffer(data, compact.dtype))
-                span = contig_key(contig, self._autosomes), int(low), int(high)
-                rows.append((span, label, shared))
+                segment = contig_key(contig, self._autosomes), int(low), int(high)
+                rows.append((segment, label, shared))
         return rows, filled
 
 
@@ -155,7 +155,7 @@ def read_local_covariates(
     if len({track.name for track in tracks}) < len(tracks):
         for number, track in enumerate(tracks, 1):
             track.name += f".{number}"
-    covered = [{span[0] for span in track.spans} for track in tracks]
+    covered = [{segment[0] for segment in track.segments} for track in tracks]
     for track, own in zip(tracks, covered, strict=True):
         if absent := sorted(set().union(*covered) - own):
             raise InputError(
@@ -172,32 +172,34 @@ def read_local_covariates(
     return local, notes
 
 
-def _tracks(path: Path, rows: list[tuple[Span, str, np.ndarray]]) -> list[Track]:
+def _tracks(path: Path, rows: list[tuple[Segment, str, np.ndarray]]) -> list[Track]:
     """Rows belong together by label, or else by their order within a segment."""
     rows = sorted(rows, key=lambda row: row[0])
-    spans = {span for span, _, _ in rows}
+    segments = {segment for segment, _, _ in rows}
     layered = any(a[0] == b[0] and b[1] < a[2] for (a, _, _), (b, _, _) in pairwise(rows))
     # Labels can also name segments: then they differ on every row, or not within a segment.
     labels = {label for _, label, _ in rows}
     labelled = layered and "" not in labels and len({row[:2] for row in rows}) == len(rows)
-    labelled &= len(labels) < len(rows) or len(spans) == 1
+    labelled &= len(labels) < len(rows) or len(segments) == 1
     stem = path.name.partition(".")[0]
     tracks: dict[str, Track] = {}
-    seen: Counter[Span] = Counter()
-    for span, label, values in rows:
-        seen[span] += 1
-        name = label if labelled else f"{stem}_{seen[span]}" if len(spans) < len(rows) else stem
+    seen: Counter[Segment] = Counter()
+    for segment, label, values in rows:
+        seen[segment] += 1
+        name = (
+            label if labelled else f"{stem}_{seen[segment]}" if len(segments) < len(rows) else stem
+        )
         track = tracks.setdefault(name, Track(name))
-        contig, start, end = track.spans[-1] if track.spans else ("", 0, 0)
-        if contig == span[0] and span[1] < end:
+        contig, start, end = track.segments[-1] if track.segments else ("", 0, 0)
+        if contig == segment[0] and segment[1] < end:
             raise InputError(
-                f"{path}: segments {start}-{end} and {span[1]}-{span[2]} on chromosome "
+                f"{path}: segments {start}-{end} and {segment[1]}-{segment[2]} on chromosome "
                 f"{shown(contig)} overlap. A position takes one value of each covariate."
             )
-        if (contig, end) == span[:2] and track.values[-1] is values:
-            track.spans[-1] = contig, start, span[2]
+        if (contig, end) == segment[:2] and track.values[-1] is values:
+            track.segments[-1] = contig, start, segment[2]
         else:
-            track.spans.append(span)
+            track.segments.append(segment)
             track.values.append(values)
     return [tracks[name] for name in sorted(tracks)]
 
@@ -206,11 +208,11 @@ def _joined(per_file: list[list[Track]]) -> list[Track]:
     """Files for different chromosomes continue one another; files for the same ones add up."""
     joined: list[tuple[Track, set[str]]] = []
     for tracks in per_file:
-        contigs = {span[0] for track in tracks for span in track.spans}
+        contigs = {segment[0] for track in tracks for segment in track.segments}
         for track in tracks:
             for whole, covered in joined:
                 if covered.isdisjoint(contigs):
-                    whole.spans += track.spans
+                    whole.segments += track.segments
                     whole.values += track.values
                     covered |= contigs
                     break

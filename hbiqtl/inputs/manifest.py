@@ -1,19 +1,22 @@
 """An array manifest, or any table that gives CpGs a position, genes or genomic features."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError, examples
+from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.places import index_in
 from hbiqtl.inputs.annotations import Intervals
 from hbiqtl.inputs.fields import MISSING_WORDS
-from hbiqtl.inputs.positions import site_columns
-from hbiqtl.inputs.probes import ProbeIndex, base_ids
-from hbiqtl.inputs.tables import TableStream, map_labels, stream_table
+from hbiqtl.inputs.positions import SiteColumns, site_columns
+from hbiqtl.inputs.probes import base_ids
+from hbiqtl.inputs.streams import TableStream
+from hbiqtl.inputs.tables import map_labels, stream_table
 
 _COLUMNS = {
     "genes": "ucsc_refgene_name gene genes gene_name gene_symbol symbol genesuniq gene_hgnc",
@@ -47,17 +50,23 @@ class Manifest:
     designs: np.ndarray
     """The Infinium type, 1 or 2; 0 where unknown."""
 
+    def take(self, rows: np.ndarray) -> "Manifest":
+        """Nothing is known of row -1."""
+        known, indices = rows >= 0, pa.array(rows, mask=rows < 0)
+        annotations = {name: cells.take(indices) for name, cells in self.annotations.items()}
+        place = self.chrom.take(indices), np.where(known, self.pos[rows], -1)
+        probes = self.sides[rows] * known, self.designs[rows] * known
+        return Manifest(self.path, self.ids.take(indices), *place, annotations, *probes)
+
     def at(self, ids: pa.Array) -> "Manifest":
-        """The rows of these CpGs, in their order; null for a CpG that is not listed."""
-        # Replicates of an EPICv2 probe share its site.
-        found = ProbeIndex(base_ids(self.ids)).find(base_ids(ids))
-        rows = pa.array(found, mask=found < 0)
-        annotations = {name: cells.take(rows) for name, cells in self.annotations.items()}
-        pos = np.where(found < 0, -1, self.pos[found])
-        # They need not share its strand or its design.
-        own = np.asarray(pc.index_in(ids, self.ids).fill_null(-1))
-        sides, designs = (np.where(own < 0, 0, codes[own]) for codes in (self.sides, self.designs))
-        return Manifest(self.path, ids, self.chrom.take(rows), pos, annotations, sides, designs)
+        """The rows of these CpGs. A call hashes the whole file's IDs, so ask for many at once."""
+        rows = index_in(ids, self.ids)
+        listed = rows >= 0
+        if not listed.all():
+            rows = np.where(listed, rows, index_in(base_ids(ids), base_ids(self.ids)))
+        found = self.take(rows)
+        # Replicates of an EPICv2 probe share its site, but need not share its strand or design.
+        return replace(found, ids=ids, sides=found.sides * listed, designs=found.designs * listed)
 
     def labels(self, annotation: str) -> tuple[np.ndarray, np.ndarray, list[str]]:
         """Each distinct pair of a row and one of its labels, in row order.
@@ -82,9 +91,9 @@ class Manifest:
         return probes.take(np.flatnonzero(probes.end > 0)).merged(MAX_PROBE_GAP)
 
 
-def has_annotations(path: Path) -> bool:
+def has_annotations(path: Path, first_base: int | None) -> bool:
     table = stream_table(path, header=None)
-    return bool(_annotation_columns(table) or _side_column(table))
+    return bool(_annotation_columns(table, site_columns(table, first_base)) or _side_column(table))
 
 
 def _side_column(table: TableStream) -> tuple[int, dict[str, int]] | None:
@@ -96,31 +105,29 @@ def _side_column(table: TableStream) -> tuple[int, dict[str, int]] | None:
     return None
 
 
-def _annotation_columns(table: TableStream) -> dict[str, int]:
+def _annotation_columns(table: TableStream, sites: SiteColumns) -> dict[str, int]:
     found = {name: table.find(*aliases.split()) for name, aliases in _COLUMNS.items()}
-    ids = site_columns(table).id
-    return {name: column for name, column in found.items() if column is not None and column != ids}
+    return {name: at for name, at in found.items() if at is not None and at != sites.id}
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path, first_base: int | None = None) -> Manifest:
     table = stream_table(path, header=None)
-    sites, wanted = site_columns(table), _annotation_columns(table)
+    sites = site_columns(table, first_base)
+    wanted = _annotation_columns(table, sites)
     if sites.id is None or (sites.chrom is None and not wanted):
         raise InputError(
-            f"{path}: needs a column of CpGs, and chr and pos, gene, gene_region or "
-            f"island_relation; it has {examples(table.columns, 12)}."
+            f"{path}: needs columns for the CpG and its place, such as cpg, chr, pos, or for its "
+            f"gene, gene_region or island_relation; it has {examples(table.columns, 12)}."
         )
     coded = [_side_column(table) or (None, {}), (table.find(*_DESIGN_NAMES), {"I": 1, "II": 2})]
     columns = (sites.id, sites.chrom, *wanted.values(), *(column for column, _ in coded))
     text = list(dict.fromkeys(column for column in columns if column is not None))
-    blocks = list(table.blocks(text, sites.numbers))
-    if not blocks:
-        raise InputError(f"{path}: has a header but no rows.")
-    cells = {c: pa.concat_arrays([block.text[i] for block in blocks]) for i, c in enumerate(text)}
+    strings, numbers = table.whole(text, sites.numbers)
+    cells = dict(zip(text, strings, strict=True))
     ids = cells[sites.id]
     chrom, pos = pa.nulls(len(ids), pa.string()), np.full(len(ids), -1)
     if sites.chrom is not None:
-        pos = sites.positions(path, cells[sites.chrom], np.concatenate([b.numbers for b in blocks]))
+        pos = sites.positions(path, cells[sites.chrom], numbers)
         chrom = pc.if_else(pos > 0, cells[sites.chrom], chrom)
     sides, designs = (
         np.zeros(len(ids), np.int8)
@@ -130,3 +137,21 @@ def read_manifest(path: Path) -> Manifest:
     )
     annotations = {name: cells[column] for name, column in wanted.items()}
     return Manifest(path, ids, chrom, pos, annotations, sides, designs)
+
+
+def read_positions(path: Path, first_base: int | None = None) -> Manifest:
+    """The rows of a manifest that place a CpG, which must lie in one place only."""
+    manifest = read_manifest(path, first_base)
+    placed = manifest.take(np.flatnonzero(manifest.pos > 0))
+    ids, chrom, pos = placed.ids, placed.chrom, placed.pos
+    if not len(ids):
+        raise InputError(f"{path}: gives no CpG a position, under headings such as chr and pos.")
+    first = index_in(ids, ids)
+    for row in np.flatnonzero(first != np.arange(len(first))):
+        one, other = (f"{contig_key(chrom[i].as_py())}:{pos[i]}" for i in (first[row], row))
+        if one != other:
+            raise InputError(
+                f"{path}: puts {shown(ids[row].as_py())} at both {one} and {other}. Keep one row "
+                "for each CpG."
+            )
+    return placed

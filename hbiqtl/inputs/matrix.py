@@ -16,7 +16,8 @@ from hbiqtl.inputs.fields import column_key, first_repeat, only_words
 from hbiqtl.inputs.limits import MAX_CPGS, MAX_SAMPLES, require_within
 from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, POS_NAMES, START_NAMES, site_columns
 from hbiqtl.inputs.probes import base_ids
-from hbiqtl.inputs.tables import TableStream, stream_table
+from hbiqtl.inputs.streams import TableStream
+from hbiqtl.inputs.tables import stream_table
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +68,9 @@ class Block:
 
 
 class Matrix:
-    def __init__(self, table: TableStream) -> None:
+    def __init__(self, table: TableStream, first_base: int | None) -> None:
         self.path, self._table = table.path, table
-        self._sites = sites = site_columns(table)
+        self._sites = sites = site_columns(table, first_base)
         self.has_positions = sites.chrom is not None
         taken = {sites.id, sites.chrom, *sites.numbers}
         # QTLtools has a group and a strand after the ID, under any names.
@@ -77,25 +78,16 @@ class Matrix:
             taken |= {4, 5}
         self._columns = sample_columns(table, taken)
         self.samples = list(self._columns)
-        others = sum(column not in taken for column in range(len(table.columns))) - len(
-            self.samples
-        )
+        others = len(table.columns) - len(taken - {None}) - len(self.samples)
         self.notes = [f"{self.path}: {others:,} columns are not samples' values."] * bool(others)
         """The log has their headings, which can name people."""
 
     def estimated_rows(self) -> int:
         return self._table.estimated_rows()
 
-    def blocks(
-        self,
-        samples: Sequence[str] | None = None,
-        threads: int = 1,
-        only: Collection[str] | None = None,
-    ) -> Iterator[Block]:
-        """The rows in file order. `only` keeps the CpGs with those IDs or base IDs."""
-        return restricted(self._blocks(self.samples if samples is None else samples, threads), only)
-
-    def _blocks(self, samples: Sequence[str], threads: int) -> Iterator[Block]:
+    def blocks(self, samples: Sequence[str] | None = None, threads: int = 1) -> Iterator[Block]:
+        """The rows in file order."""
+        samples = self.samples if samples is None else samples
         if absent := [sample for sample in samples if sample not in self._columns]:
             raise InputError(f"{self.path}: has no column for {examples(absent)}.")
         sites, rows = self._sites, 0
@@ -120,14 +112,14 @@ class Matrix:
             yield Block(ids, chrom, pos, values)
 
 
-def open_matrix(path: Path) -> Matrix:
+def open_matrix(path: Path, first_base: int | None = None) -> Matrix:
     """Find the samples and the layout from the head of the file."""
     table = stream_table(path)
     if 2 * sum(bool(_PROBE.match(name)) for name in table.columns[:100]) > len(table.columns[:100]):
         raise InputError(f"{path}: has CpGs in columns. Transpose it, so that each row is a CpG.")
     if not table.head:
         raise InputError(f"{path}: has a header but no rows.")
-    matrix = Matrix(table)
+    matrix = Matrix(table, first_base)
     require_within(path, len(matrix.samples), MAX_SAMPLES, "samples", "Split the cohort.")
     # Only a file of at least a byte a value can be over the limit. The estimate is rough, so a
     # near case waits for the exact count.
@@ -142,7 +134,7 @@ def sample_columns(table: TableStream, taken: Collection[int | None]) -> dict[st
     rest = [column for column in range(len(table.columns)) if column not in taken]
     for column in rest:
         name = table.columns[column]
-        if only_words(row[column] for row in table.head) or not (name or column):
+        if only_words(table.first_cells(column)) or not (name or column):
             continue
         if not name:
             raise InputError(f"{table.path}: column {column + 1} has values but no sample ID.")
@@ -213,14 +205,11 @@ def distinct_rows(path: Path, ids: pa.Array | pa.ChunkedArray, checksums: np.nda
 
 def site_ids(chrom: pa.Array, pos: np.ndarray) -> pa.StringArray:
     """chrom:pos, for CpGs that have no name."""
-    colon = pa.scalar(":")
-    return pc.binary_join_element_wise(chrom, pa.array(pos).cast(pa.string()), colon)
+    return pc.binary_join_element_wise(chrom, pa.array(pos).cast(pa.string()), ":")
 
 
-def restricted(blocks: Iterator[Block], only: Collection[str] | None) -> Iterator[Block]:
-    if only is None:
-        yield from blocks
-        return
+def restricted(blocks: Iterator[Block], only: Collection[str]) -> Iterator[Block]:
+    """Only the CpGs with these IDs or base IDs."""
     # A Python set is built once; Arrow would hash the whole list again for every block.
     wanted = set(only)
     bases = set(base_ids(pa.array(wanted, pa.string())).to_pylist())

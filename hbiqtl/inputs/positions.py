@@ -1,4 +1,4 @@
-"""Where CpGs lie: the columns that say so, and files of positions."""
+"""The columns that name a table's CpGs, and say where they lie."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hbiqtl.errors import InputError, examples, shown
+from hbiqtl.errors import InputError, shown
 from hbiqtl.genome.contigs import contig_key
-from hbiqtl.inputs.fields import is_missing, is_number, parse_number
-from hbiqtl.inputs.probes import ProbeIndex, base_ids
-from hbiqtl.inputs.tables import TableStream, are_row_numbers, map_labels, stream_table
+from hbiqtl.inputs.fields import is_fraction, is_missing, is_number, parse_number
+from hbiqtl.inputs.streams import TableStream
+from hbiqtl.inputs.tables import are_row_numbers, map_labels
 
-_PROBE_NAMES = ["ilmnid", "probe", "probe_id", "probeid", "cpg", "cpg_id", "cpgid", "targetid"]
-_ID_NAMES = [*_PROBE_NAMES, "id_ref", "phenotype_id", "pid", "id", "name", "geneid", "site"]
+PROBE_NAMES = ["ilmnid", "probe", "probe_id", "probeid", "cpg", "cpg_id", "cpgid", "targetid"]
+_ID_NAMES = [*PROBE_NAMES, "id_ref", "phenotype_id", "pid", "id", "name", "geneid", "site"]
 CHROM_NAMES = ["chr", "chrom", "chromosome", "chrm", "chm", "seqnames", "cpg_chrm", "contig"]
 POS_NAMES = ["mapinfo", "pos", "position", "bp", "cpg_pos", "base", "coordinate"]
 START_NAMES = ["start", "chromstart", "cpg_beg", "beg", "begin", "spos", "left", "start_position"]
@@ -60,15 +59,20 @@ class SiteColumns:
 
     def positions(self, path: Path, chrom: pa.Array, numbers: np.ndarray) -> np.ndarray:
         """1-based positions, -1 where unknown, from the values of the columns `numbers`."""
-        pos = numbers[:, 0]
-        bad = ~np.isnan(pos) & ((pos != np.floor(pos)) | (np.abs(pos) >= 2**31))
-        if bad.any():
-            raise InputError(f"{path}: {pos[bad][0]:.12g} is not a position in base pairs.")
+        pos = whole_positions(path, numbers[:, 0])
         if self.first_base == 0:
             # An empty interval is a 1-based position written twice.
             pos = pos + (1 if self.end is None else numbers[:, 1] != pos)
         placed = map_labels(chrom, _is_placed, bool)
-        return np.where(placed & (pos >= 1), pos, -1).astype(np.int64)
+        return np.where(placed & (pos >= 1), pos, -1)
+
+
+def whole_positions(path: Path, numbers: np.ndarray) -> np.ndarray:
+    """As integers, -1 where missing."""
+    pos = np.where(np.isnan(numbers), -1, numbers)
+    for value in pos[(pos != np.floor(pos)) | (np.abs(pos) >= 2**31)][:1]:
+        raise InputError(f"{path}: {value:.12g} is not a position in base pairs.")
+    return pos.astype(np.int64)
 
 
 def _is_placed(chrom: str) -> bool:
@@ -76,49 +80,43 @@ def _is_placed(chrom: str) -> bool:
     return not is_missing(chrom) and contig_key(chrom) not in ("0", "*")
 
 
-def site_columns(table: TableStream) -> SiteColumns:
+def site_columns(table: TableStream, first_base: int | None) -> SiteColumns:
+    """first_base: --first-base, for a layout that does not show it."""
     if not table.has_header:
         return _unnamed_site_columns(table)
-    sites = _named_site_columns(table)
+    sites = _named_site_columns(table, first_base)
     for column in (sites.id, sites.chrom):
         if column and not table.columns[0] and _is_misnamed(table, column, column == sites.id):
             raise InputError(
                 f"{table.path}: column {shown(table.columns[column])} holds values such as "
                 f"{shown(table.head[0][column])}. Is a name missing from the header?"
             )
-    if (
-        sites.id is not None
-        and table.head
-        and all(_is_fraction(row[sites.id]) for row in table.head)
-    ):
+    if sites.id is not None and table.head and all(map(is_fraction, table.first_cells(sites.id))):
         raise InputError(f"{table.path}: has no column of CpG IDs. Put them in the first column.")
     return sites
 
 
-def _is_fraction(cell: str) -> bool:
-    return is_number(cell) and not cell.isdigit()
-
-
 def _is_misnamed(table: TableStream, column: int, names_rows: bool) -> bool:
     """A header that lost a name looks like R's, which has none for the first column."""
-    cells = [row[column] for row in table.head]
+    cells = table.first_cells(column)
     if not cells or not all(is_number(cell) or is_missing(cell) for cell in cells):
         return False
     if names_rows:
-        return _holds_names(table, 0) or _is_fraction(cells[0])
+        return _holds_names(table, 0) or is_fraction(cells[0])
     return is_number(cells[0]) and len(contig_key(cells[0])) > 2
 
 
-def _named_site_columns(table: TableStream) -> SiteColumns:
+def _named_site_columns(table: TableStream, first_base: int | None) -> SiteColumns:
     named, end = table.find(*_ID_NAMES), table.find(*END_NAMES)
     # R and pandas may have numbered the rows.
-    first = int(not table.columns[0] and are_row_numbers([row[0] for row in table.head]))
+    first = int(not table.columns[0] and are_row_numbers(table.first_cells(0)))
     sites = SiteColumns(None)
     for layout in LAYOUTS.values():
         chrom, pos = table.find(*layout.chrom), table.find(*layout.pos)
         leads = (chrom, pos, end) == (first, first + 1, first + 2)
         if chrom is not None and pos is not None and (leads or not layout.leading):
-            base = _first_base(table, pos, end) if layout.first_base is None else layout.first_base
+            if (base := layout.first_base) is None:
+                base = _first_base(table, pos, end, first_base)
             sites = SiteColumns(None, chrom, pos, None if base else end, base)
             break
     if named is None:
@@ -128,7 +126,7 @@ def _named_site_columns(table: TableStream) -> SiteColumns:
     return replace(sites, id=named)
 
 
-def _first_base(table: TableStream, start: int, end: int | None) -> int:
+def _first_base(table: TableStream, start: int, end: int | None, given: int | None) -> int:
     """A CpG has two bases: an end 2 past the start counts from 0, but 1 past could be either."""
     pairs = [] if end is None else [(row[start], row[end]) for row in table.head]
     numbers = np.array([[parse_number(c, table.decimal) for c in pair] for pair in pairs], float)
@@ -139,14 +137,16 @@ def _first_base(table: TableStream, start: int, end: int | None) -> int:
     # Probes for SNPs and other cytosines have one base, and unmapped ones none.
     if 2 in lengths and lengths <= {0, 1, 2}:
         return 0
+    if given is not None:
+        return given
     raise InputError(
         f"{table.path}: nothing shows whether {shown(table.columns[start])} counts from 0 or from "
-        "1. Head it chromStart if from 0, as in a BED file, or pos if from 1."
+        "1. Say which with --first-base, or head it chromStart (from 0) or pos (from 1)."
     )
 
 
 def _holds_names(table: TableStream, column: int) -> bool:
-    cells = [row[column] for row in table.head]
+    cells = table.first_cells(column)
     words = {cell for cell in cells if not is_number(cell) and not is_missing(cell)}
     return 2 * len(words) > len(cells) and not words <= set("+-*")
 
@@ -159,61 +159,3 @@ def _unnamed_site_columns(table: TableStream) -> SiteColumns:
         f"{table.path}: has no header, and is not a BED file of chromosome, start, end and CpG "
         "ID. Add a header such as: cpg, chr, pos."
     )
-
-
-@dataclass(frozen=True)
-class Positions:
-    path: Path
-    ids: pa.StringArray
-    chrom: pa.StringArray
-    pos: np.ndarray
-
-    def locate(self, ids: pa.Array) -> tuple[pa.StringArray, np.ndarray]:
-        """Each CpG's chromosome (null if unknown) and 1-based position (-1 if unknown).
-
-        A call hashes the whole file's IDs, so ask for many CpGs at once.
-        """
-        found = ProbeIndex(self.ids).find(ids)
-        if (found < 0).any():
-            # Replicates of an EPICv2 probe share its site.
-            found = np.where(found < 0, ProbeIndex(base_ids(self.ids)).find(base_ids(ids)), found)
-        known = pa.array(found >= 0)
-        places = pc.if_else(known, pa.array(found), pa.nulls(len(found), pa.int64()))
-        return self.chrom.take(places), np.where(found >= 0, self.pos[found], -1)
-
-
-def read_positions(path: Path) -> Positions:
-    """A table with ID, chromosome and position columns, a BED file or an array manifest."""
-    table = stream_table(path, header=None)
-    sites = site_columns(table)
-    if sites.id is None or sites.chrom is None:
-        raise InputError(
-            f"{path}: needs columns for the CpG, its chromosome and its position, such as cpg, "
-            f"chr, pos; it has {examples(table.columns, 12)}."
-        )
-    ids, chroms, positions = [], [], []
-    for block in table.blocks([sites.id, sites.chrom], sites.numbers):
-        pos = sites.positions(path, block.text[1], block.numbers)
-        placed = pa.array(pos > 0)
-        ids.append(block.text[0].filter(placed))
-        chroms.append(block.text[1].filter(placed))
-        positions.append(pos[pos > 0])
-    if not sum(map(len, positions)):
-        raise InputError(f"{path}: gives no CpG a position.")
-    result = Positions(
-        path, pa.concat_arrays(ids), pa.concat_arrays(chroms), np.concatenate(positions)
-    )
-    _require_one_place_each(result)
-    return result
-
-
-def _require_one_place_each(positions: Positions) -> None:
-    ids, chrom, pos = positions.ids, positions.chrom, positions.pos
-    first = ProbeIndex(ids).find(ids)
-    for row in np.flatnonzero(first != np.arange(len(first))):
-        places = [f"{contig_key(chrom[i].as_py())}:{pos[i]}" for i in (first[row], row)]
-        if places[0] != places[1]:
-            raise InputError(
-                f"{positions.path}: puts {shown(ids[row].as_py())} at both {places[0]} and "
-                f"{places[1]}. Keep one row for each CpG."
-            )

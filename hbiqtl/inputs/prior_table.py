@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs.fields import column_key, first_repeat
 from hbiqtl.inputs.summary_statistics import NAMES
 from hbiqtl.inputs.tables import stream_table
 from hbiqtl.inputs.variant_ids import any_holds, parse_ids
@@ -36,37 +35,25 @@ class PriorRows:
 class PriorTable:
     def __init__(self, path: Path) -> None:
         self.path, self._table = path, stream_table(path)
-        columns, find = self._table.columns, self._table.find
-        if repeated := first_repeat(key for key in map(column_key, columns) if key):
-            raise InputError(f"{path}: has two columns named {shown(repeated)}.")
+        columns, find, require = self._table.columns, self._table.find, self._table.require
         self.cell_types = [
             name[5:]
             for name in columns
             if name.lower().startswith("beta_") and not name.lower().startswith("beta_adj_")
         ]
         if not self.cell_types:
-            raise self._lacks("beta_<type>")
-        self._text = {role: self._require(*_LABELS[role]) for role in ("cpg_id", "variant_id")}
-        ids = [row[self._text["variant_id"]] for row in self._table.head]
+            raise InputError(
+                f"{path}: has no column beta_<type>; its columns are {examples(columns, 12)}. It "
+                "needs probe, snp, REF, ALT, and p_<type> with beta_<type> for each cell type."
+            )
+        self._text = {role: require(*_LABELS[role]) for role in ("cpg_id", "variant_id")}
+        ids = self._table.first_cells(self._text["variant_id"])
         # Any column of alleles may be the one that the effects count, whatever the IDs say.
         if find(*_ALLELE_NAMES) is not None or not any_holds(ids, "second"):
-            self._text |= {role: self._require(*_LABELS[role]) for role in ("ref", "alt")}
-        self._numbers = [self._require(f"{s}_{t}") for s in ("beta", "p") for t in self.cell_types]
+            self._text |= {role: require(*_LABELS[role]) for role in ("ref", "alt")}
+        self._numbers = [require(f"{s}_{t}") for s in ("beta", "p") for t in self.cell_types]
         position = find("pos", "snp_pos", "variant_pos")
         self._numbers += [] if position is None else [position]
-
-    def _require(self, *names: str) -> int:
-        column = self._table.find(*names)
-        if column is None:
-            raise self._lacks(names[0])
-        return column
-
-    def _lacks(self, name: str) -> InputError:
-        return InputError(
-            f"{self.path}: has no column {name}; its columns are "
-            f"{examples(self._table.columns, 12)}. It needs probe, snp, REF, ALT, and p_<type> "
-            "with beta_<type> for each cell type."
-        )
 
     def estimated_rows(self) -> int:
         return self._table.estimated_rows()

@@ -5,15 +5,17 @@ from pathlib import Path
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import is_missing
+from hbiqtl.inputs.probes import PROBE
 from hbiqtl.inputs.sniffer import EmptyTable
-from hbiqtl.inputs.tables import TableStream, read_ids, stream_table
+from hbiqtl.inputs.streams import TableStream
+from hbiqtl.inputs.tables import read_ids, stream_table
 
 MASK_COLUMNS = ("MASK_general", "MASK.general", "M_general", "mask", "masked", "exclude")
 """The first of these that holds flags decides. SeSAMe's tables have many other masks."""
 
 _FLAGS = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 _DIGITS = {"1": True, "0": False}
-_PROBE = re.compile(r"cg\d|ch\.")
+_PROBE = re.compile(PROBE)
 
 
 def read_probe_mask(path: Path) -> list[str]:

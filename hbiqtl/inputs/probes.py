@@ -6,15 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hbiqtl.genome.places import index_in
+
 # Strand (top or bottom), converted or opposite, Infinium type, replicate.
 _EPICV2 = r"^((?:cg|ch|rs|nv).+)_[TB][CO][12]\d+$"
-_PROBE = r"^(cg[0-9]|ch\.)"
+PROBE = r"^(cg[0-9]|ch\.)"
 PROBE_BASES = 50
 
 
 def are_probes(ids: pa.Array) -> np.ndarray:
     """By Illumina's names for probes of CpGs and of other cytosines."""
-    return pc.match_substring_regex(ids, _PROBE).to_numpy(zero_copy_only=False)
+    return pc.match_substring_regex(ids, PROBE).to_numpy(zero_copy_only=False)
 
 
 def footprints(sides: np.ndarray, designs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -42,15 +44,11 @@ class ProbeIndex:
 
     def find(self, ids: pa.Array) -> np.ndarray:
         """Each ID's first place in the list, or -1."""
-        found = _index_in(ids, self.ids)
+        found = index_in(ids, self.ids)
         if (found < 0).any():
             bases = base_ids(ids)
             if not bases.equals(ids):
-                found = np.where(found < 0, _index_in(bases, self.ids), found)
+                found = np.where(found < 0, index_in(bases, self.ids), found)
             if self.has_suffixes:
-                found = np.where(found < 0, _index_in(ids, self.bases), found)
+                found = np.where(found < 0, index_in(ids, self.bases), found)
         return found
-
-
-def _index_in(ids: pa.Array, among: pa.Array) -> np.ndarray:
-    return np.asarray(pc.index_in(ids, value_set=among).fill_null(-1), np.int64)

@@ -53,8 +53,8 @@ class Spooled:
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, span: slice) -> np.ndarray:
-        start, stop, _ = span.indices(self.length)
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self.length)
         data = os.pread(self.spool.file.fileno(), 8 * (stop - start), self.offset + 8 * start)
         return np.frombuffer(data, ">f8").astype(np.float64)
 

@@ -71,11 +71,11 @@ def open_r_table(path: Path) -> RTable:
     return table
 
 
-Parts = tuple[int, Any, list[str], list[_Column]]
+Contents = tuple[int, Any, list[str], list[_Column]]
 """The number of rows, their names if they have any, and the columns' names and values."""
 
 
-def _matrix(path: Path, name: str, matrix: RObject, attributes: dict[str, RObject]) -> Parts:
+def _matrix(path: Path, name: str, matrix: RObject, attributes: dict[str, RObject]) -> Contents:
     n_rows, n_columns = map(int, attributes["dim"].value)
     rows, columns = attributes["dimnames"].value if "dimnames" in attributes else (None, None)
     if not (names := _words(columns)):
@@ -89,7 +89,7 @@ def _matrix(path: Path, name: str, matrix: RObject, attributes: dict[str, RObjec
     return n_rows, row_names, names, [_Column(values, i * n_rows) for i in range(n_columns)]
 
 
-def _frame(path: Path, name: str, frame: RObject, attributes: dict[str, RObject]) -> Parts:
+def _frame(path: Path, name: str, frame: RObject, attributes: dict[str, RObject]) -> Contents:
     names, row_names = _words(attributes.get("names")), _values(attributes["row.names"])
     n_rows = len(row_names)
     # Rows that are only numbered are stored as NA and their count.

@@ -89,14 +89,11 @@ class ReplicationTable:
                 self.types_found.update(block["cell_type"].unique().to_pylist())
             block, cpg = block.filter(cpg >= 0), cpg[cpg >= 0]
             variant, sign = matcher.find(block, repeats=True)
-            if self._by_row:
-                self._count_other_types(block, variant)
-            for category, rows in self._rows_by_category(block):
-                rows = rows & (variant >= 0)
+            for category, rows in self._rows_by_category(block, variant >= 0):
                 beta, p = self._values(block, *self._roles[category])
                 usable = np.isfinite(beta) & ~np.isnan(p)
                 self.counts["no_estimate"] += int((rows & ~usable).sum())
-                rows &= usable
+                rows = rows & usable
                 kept = cpg[rows], np.full(rows.sum(), category), variant[rows], (beta * sign)[rows]
                 yield np.rec.fromarrays([*kept, p[rows]], dtype=ESTIMATES)
         self.counts.update({reason: int(count) for reason, count in matcher.counts.items()})
@@ -105,29 +102,24 @@ class ReplicationTable:
             matcher.require_overlap()
             self._columns.require_known_signs(matcher.counts)
 
-    def _count_other_types(self, block: pa.RecordBatch, variant: np.ndarray) -> None:
-        ours = map_labels(block["cell_type"], lambda t: column_key(t) in self._types, bool)
-        self.counts["other_cell_type"] += int((~ours & (variant >= 0)).sum())
-
-    def _rows_by_category(self, block: pa.RecordBatch) -> Iterator[tuple[int, np.ndarray]]:
+    def _rows_by_category(
+        self, block: pa.RecordBatch, matched: np.ndarray
+    ) -> list[tuple[int, np.ndarray]]:
+        """The matched rows of each. Those of other cell types are counted."""
         if not self._by_row:
-            yield from ((category, np.ones(len(block), bool)) for category in self._roles)
-            return
-        types = block["cell_type"].dictionary_encode()
-        keys = np.array([column_key(name) for name in types.dictionary.to_pylist()], object)
-        for category in self._roles:
-            yield category, (keys == self._types[category])[types.indices.to_numpy()]
+            return [(category, matched) for category in self._roles]
+        codes = {name: code for code, name in enumerate(self._types)}
+        types = map_labels(block["cell_type"], lambda name: codes.get(column_key(name), -1), int)
+        self.counts["other_cell_type"] += int((matched & (types < 0)).sum())
+        return [(c, matched & (types == codes[self._types[c]])) for c in self._roles]
 
     def _values(self, block: pa.RecordBatch, effect: str, spread: str) -> tuple[np.ndarray, ...]:
         beta, values = block[effect].to_numpy(), block[spread].to_numpy()
         if spread.startswith("se"):
             return beta, normal_p(beta, values)
-        wrong = (values < 0) | (values > 1)
-        if wrong.any():
-            name = self._columns.name(spread)
-            raise InputError(
-                f"{self.path}: {values[wrong][0]:g} in {shown(name)} is not a p-value."
-            )
+        for value in values[(values < 0) | (values > 1)][:1]:
+            name = shown(self._columns.name(spread))
+            raise InputError(f"{self.path}: {value:g} in {name} is not a p-value.")
         return beta, values
 
 

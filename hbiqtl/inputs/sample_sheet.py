@@ -102,9 +102,8 @@ def _require_one_sex_each(path: Path, samples: list[SortedSample]) -> None:
     donors: dict[str, dict[str, set[str]]] = {}
     for sample in samples:
         if sample.donor is not None:
-            donors.setdefault(sample.donor, {}).setdefault(sample.group, set()).add(
-                sample.cell_type
-            )
+            by_sex = donors.setdefault(sample.donor, {})
+            by_sex.setdefault(sample.group, set()).add(sample.cell_type)
     for donor, types in donors.items():
         if len(types) > 1 and not set.intersection(*types.values()):
             raise InputError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs.fields import column_key, first_repeat, is_missing, is_number
+from hbiqtl.inputs.fields import column_key, first_repeat, is_fraction, is_missing, is_number
 from hbiqtl.inputs.sample_ids import (
     SampleNames,
     Side,
@@ -35,9 +35,7 @@ class SampleTable:
     notes: list[str]
 
     def for_samples(self, donors: Sequence[str]) -> Table:
-        table = self.table
-        rows = [table.rows[self.row_of[donor]] for donor in donors]
-        return replace(table, rows=rows)
+        return replace(self.table, rows=[self.table.rows[self.row_of[one]] for one in donors])
 
 
 def by_sample(table: Table, names: SampleNames, likelier: Side | None) -> SampleTable:
@@ -51,7 +49,7 @@ def by_sample(table: Table, names: SampleNames, likelier: Side | None) -> Sample
         raise InputError(
             f"{path}: has no sample in common with the genotypes and methylation, which have "
             f"{examples(sorted(names.donors), 3)}. Its rows are "
-            f"{examples([row[column] for row in table.rows], 3)}; its columns are "
+            f"{examples(table.cells(column), 3)}; its columns are "
             f"{examples(table.columns, 3)}."
         )
     if in_header == in_rows:
@@ -104,10 +102,9 @@ def _require_aligned_header(table: Table) -> None:
     if column_key(table.columns[1]) in ("mixture", "subject"):
         return
     if not _is_counter(table, 0) and not _holds_ids(table, 1):
-        cells = [row[1] for row in table.rows]
         raise InputError(
-            f"{table.path}: column {shown(table.columns[1])} holds {examples(cells, 2)}, which are "
-            "not IDs. Is a name missing from the header?"
+            f"{table.path}: column {shown(table.columns[1])} holds {examples(table.cells(1), 2)}, "
+            "which are not IDs. Is a name missing from the header?"
         )
 
 
@@ -125,14 +122,14 @@ def _names_rows(table: Table, column: int) -> bool:
     """R and pandas keep the rows' old numbers in a subset, or may repeat the IDs there."""
     if column or table.columns[0]:
         return _is_counter(table, column)
-    cells = [row[0] for row in table.rows]
-    fractions = any(is_number(cell) and not cell.isdigit() for cell in cells)
-    return _is_counter(table, 0) or (not fractions and len(set(cells)) == len(cells))
+    cells = table.cells(0)
+    are_names = len(set(cells)) == len(cells) and not any(map(is_fraction, cells))
+    return are_names or _is_counter(table, 0)
 
 
 def _is_counter(table: Table, column: int) -> bool:
     unnamed = column == 0 and column_key(table.columns[0]) in ("", "x", "unnamed:_0", "index")
-    return unnamed and are_row_numbers([row[0] for row in table.rows])
+    return unnamed and are_row_numbers(table.cells(0))
 
 
 def _id_column(table: Table, names: SampleNames) -> tuple[int, int]:
@@ -140,7 +137,7 @@ def _id_column(table: Table, names: SampleNames) -> tuple[int, int]:
     keys = [column_key(name) for name in table.columns]
 
     def known(column: int) -> int:
-        return names.count([row[column] for row in table.rows])
+        return names.count(table.cells(column))
 
     # With IDs such as 1, 2, 3, ages and row numbers match too, so a telling name goes first.
     named = [column for column, key in enumerate(keys) if key in _ID_NAMES]
@@ -154,13 +151,8 @@ def _id_column(table: Table, names: SampleNames) -> tuple[int, int]:
 
 def _transposed(table: Table, names: SampleNames) -> Table:
     if names.count(table.columns[:1]):
-        labels = [f"row {i + 1}" for i in range(len(table.rows))]
-        table = Table(
-            table.path,
-            ["", *table.columns],
-            [[label, *row] for label, row in zip(labels, table.rows, strict=True)],
-            table.decimal,
-        )
+        labelled = [[f"row {number}", *row] for number, row in enumerate(table.rows, 1)]
+        table = replace(table, columns=["", *table.columns], rows=labelled)
     first = int(_is_counter(table, 0) and not names.count(table.columns[1:2]))
     header, *rows = list(map(list, zip(table.columns, *table.rows, strict=True)))[first:]
     return Table(table.path, header, rows, table.decimal)

@@ -14,6 +14,7 @@ from hbiqtl.inputs.fields import THOUSANDS, is_number, only_words
 logger = logging.getLogger(__name__)
 
 _HEAD_LINES, _MIN_HEAD_LINES, _HEAD_BYTES = 200, 12, 1 << 18
+_BED_FIELDS = 3
 # Illumina's manifests and sample sheets, and GEO's files, mark where their table lies.
 _BEGIN = re.compile(r'"?(\[assay\]|\[data\]|!\w+_table_begin)', re.IGNORECASE)
 _PREAMBLE = re.compile(rf'"?[!^][A-Za-z]|"?##|sep=.\s*$|({FILLER})$')
@@ -24,8 +25,8 @@ class EmptyTable(InputError):
     """A file without content, which is a fair way to give an empty list."""
 
 
-def sniff(path: Path, header: bool | None, separator: str | None = None) -> Delimited:
-    """With `header` None, one is used if present."""
+def sniff(path: Path, header: bool | None, separator: str | None, is_bed: bool) -> Delimited:
+    """header: None to use one if present. is_bed: rows may end after a chromosome and interval."""
     lines, comment, needs_end = _head(path)
     if not lines and comment and header is not False:
         lines, comment = [comment], None
@@ -38,6 +39,10 @@ def sniff(path: Path, header: bool | None, separator: str | None = None) -> Deli
         raise InputError(f"{path}, line {lines[0][0]}: a quote is not closed.")
     if separator == "\t" and 2 * sum(len(cells) > 1 for cells in rows) <= len(rows):
         width = len(rows[-1]) or 1
+    if is_bed and all(
+        len(cells) >= _BED_FIELDS and "".join(cells[1:3]).isdigit() for cells in rows
+    ):
+        width = max(map(len, rows))
 
     names, start, first = _header(path, lines, comment, separator, width, header)
     body = [cells for cells in rows[start:] if len(cells) == width]
@@ -46,7 +51,8 @@ def sniff(path: Path, header: bool | None, separator: str | None = None) -> Deli
     if not fields:
         raise EmptyTable(f"{path}: is empty; it holds no table.")
     columns = [columns[i] if names else f"column {i + 1}" for i in fields]
-    table = Delimited(path, separator, columns, fields, width, first, bool(names), needs_end)
+    least = min(_BED_FIELDS if is_bed and not names else width, fields[-1] + 1)
+    table = Delimited(path, separator, columns, fields, width, first, bool(names), needs_end, least)
     table.head = [table.cells(*line) for line in lines[start:]]
     table.decimal = _decimal_mark(table)
     logger.log(
@@ -194,13 +200,13 @@ def _header_row(rows: list[list[str]], start: int, width: int, separator: str) -
             # A full-width line right above is a header unless this one plainly is.
             needed = 0.5 if all(len(cells) == width for cells in rows[start:lower]) else 0
             fits = len(rows[lower]) in (width - 1, width)
-            if fits and _share_of_headings(rows[lower], rows[lower + 1]) > needed:
+            if fits and _fraction_of_headings(rows[lower], rows[lower + 1]) > needed:
                 return lower
     return start
 
 
-def _share_of_headings(cells: list[str], below: list[str]) -> float:
-    """The share of columns where a word stands above a number, if the words are distinct."""
+def _fraction_of_headings(cells: list[str], below: list[str]) -> float:
+    """The fraction of columns where a word stands above a number, if the words are distinct."""
     pairs = list(zip(reversed(cells), reversed(below[1:]), strict=False))
     if not pairs or len(set(cells)) < len(cells) or not any(map(is_number, below[1:])):
         return 0

@@ -8,12 +8,13 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.fields import column_key, is_missing
-from hbiqtl.inputs.tables import TableStream
+from hbiqtl.inputs.positions import CHROM_NAMES
+from hbiqtl.inputs.streams import TableStream
 from hbiqtl.inputs.variant_ids import any_holds, parse_ids
 
 # In order of preference. GENPOS is a position to REGENIE, but a genetic distance to BOLT-LMM.
 NAMES = {
-    "chrom": "chr chrom chromosome chrm chm seqnames cpg_chrm contig",
+    "chrom": " ".join(CHROM_NAMES),
     "pos": "base_pair_location pos bp position snp_pos variant_pos genpos",
     "id": "rsid rs_id rsids snp variant_id id snpid markername markerid marker variant",
     "effect_allele": "effect_allele ea a1 allele1 tested_allele alt alt1",
@@ -40,7 +41,7 @@ LAYOUTS = {
 VARIANT_ROLES = ("chrom", "pos", "id", "effect_allele", "other_allele")
 MIN_MAJORITY = 0.9
 """The share of matches that makes an allele REF throughout, given some slips in either file."""
-_BLOCK_ROWS = 500_000
+BLOCK_ROWS = 500_000
 
 
 class Columns:
@@ -84,18 +85,13 @@ class Columns:
 
     def has_values(self, role: str) -> bool:
         """Whether the role has a column, with something in its first rows."""
-        return role in self.at and not all(
-            is_missing(row[self.at[role]]) for row in self.table.head
-        )
+        return role in self.at and not all(map(is_missing, self.table.first_cells(self.at[role])))
 
     def require(self, *roles: str) -> None:
-        keys = [column_key(name) for name in self.table.columns]
         for role in roles:
             if role not in self.at:
                 raise self.lacks(f"column for {role}", role)
-            if keys.count(keys[self.at[role]]) > 1:
-                name = shown(self.name(role))
-                raise InputError(f"{self.table.path}: has two columns named {name}.")
+            self.table.require(self.name(role))
 
     def lacks(self, what: str, role: str) -> InputError:
         return InputError(
@@ -135,7 +131,7 @@ class Columns:
         """A column of IDs that hold this part. A table may have two, one of them rsIDs."""
         columns = [self.at.get("id"), *map(self.table.find, NAMES["id"].split())]
         for column in columns:
-            if column is not None and any_holds([row[column] for row in self.table.head], part):
+            if column is not None and any_holds(self.table.first_cells(column), part):
                 return column
         return None
 
@@ -171,7 +167,7 @@ class Columns:
         return found
 
     def blocks(
-        self, text: Sequence[str], numbers: Sequence[str], rows: int = _BLOCK_ROWS
+        self, text: Sequence[str], numbers: Sequence[str], rows: int = BLOCK_ROWS
     ) -> Iterator[pa.RecordBatch]:
         """The table in blocks of `rows` or a few more, with columns named by their roles."""
         texts, values = (sorted({self.at[role] for role in roles}) for roles in (text, numbers))
@@ -179,8 +175,9 @@ class Columns:
             name = shown(self.table.columns[column])
             raise InputError(f"{self.table.path}: column {name} cannot play two roles.")
         held: list[pa.RecordBatch] = []
-        for batch in self.table.batches(texts, values):
-            columns = {role: batch[self.at[role]] for role in (*text, *numbers)}
+        for block in self.table.blocks(texts, values):
+            read = dict(zip(texts + values, [*block.text, *block.numbers.T], strict=True))
+            columns = {role: read[self.at[role]] for role in (*text, *numbers)}
             held.append(pa.record_batch(self._completed(columns)))
             if sum(map(len, held)) >= rows:
                 yield pa.concat_batches(held)

@@ -1,7 +1,7 @@
 """Tables in any of the forms that people save them in."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,19 +9,18 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.errors import InputError, examples, shown
-from hbiqtl.inputs.columnar import Columnar
-from hbiqtl.inputs.delimited import Delimited
-from hbiqtl.inputs.fields import column_key, find_column, not_a_number, parse_number
+from hbiqtl.errors import InputError, shown
+from hbiqtl.inputs.fields import not_a_number, parse_number
 from hbiqtl.inputs.files import first_bytes, unpacked
 from hbiqtl.inputs.parquet import Parquet
 from hbiqtl.inputs.sniffer import EmptyTable, sniff
+from hbiqtl.inputs.streams import Header, TableStream
 
 _R_MAGIC = re.compile(rb"(RD[XA][23]\r?\n)?(X\n\0\0\0[\2\3]|A\s+[23]\s+\d{6}\s+\d{6}\s)")
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(Header):
     """A small table, with every cell as trimmed text."""
 
     path: Path
@@ -29,18 +28,15 @@ class Table:
     rows: list[list[str]]
     decimal: str = "."
     factors: frozenset[str] = frozenset()
-    """The columns that the file itself says are labels, as R's factors do."""
 
-    def find(self, *names: str) -> int | None:
-        """The column with the first of `names` that is present, in any letter case."""
-        return find_column(self.columns, names)
-
-    def text(self, *names: str) -> list[str]:
-        column = self._require(names)
+    def cells(self, column: int) -> list[str]:
         return [row[column] for row in self.rows]
 
+    def text(self, *names: str) -> list[str]:
+        return self.cells(self.require(*names))
+
     def numbers(self, *names: str) -> np.ndarray:
-        return self.numbers_at(self._require(names))
+        return self.numbers_at(self.require(*names))
 
     def numbers_at(self, column: int) -> np.ndarray:
         """A column as float64, NaN where missing."""
@@ -54,65 +50,19 @@ class Table:
             )
         return np.array(values, dtype=np.float64)
 
-    def _require(self, names: tuple[str, ...]) -> int:
-        column = self.find(*names)
-        if column is None:
-            raise InputError(
-                f"{self.path}: needs a column named {' or '.join(names)}; "
-                f"it has {examples(self.columns, 12)}."
-            )
-        name = self.columns[column]
-        if [column_key(other) for other in self.columns].count(column_key(name)) > 1:
-            raise InputError(f"{self.path}: has two columns named {shown(name)}. Keep one.")
-        return column
-
-
-@dataclass(frozen=True)
-class TableBlock:
-    """Some rows of the columns that were asked for, in the order asked."""
-
-    text: list[pa.StringArray]
-    numbers: np.ndarray
-    """(rows, columns), float64 in C order, NaN where missing."""
-
-
-class TableStream:
-    """A table of any size. `head` holds its first rows as text, and `rows()` gives them all."""
-
-    def __init__(self, file: Delimited | Columnar) -> None:
-        self._file, self.path, self.columns, self.head = file, file.path, file.columns, file.head
-        self.has_header, self.decimal = file.has_header, file.decimal
-        self.factors = file.factors if isinstance(file, Columnar) else frozenset()
-        self.rows, self.estimated_rows = file.rows, file.estimated_rows
-
-    def find(self, *names: str) -> int | None:
-        return find_column(self.columns, names)
-
-    def blocks(
-        self, text: Sequence[int], numbers: Sequence[int], threads: int = 1
-    ) -> Iterator[TableBlock]:
-        assert len({*text, *numbers}) == len(text) + len(numbers), "a column is asked for twice"
-        return (TableBlock(*columns) for columns in self._file.read(text, numbers, threads))
-
-    def batches(self, text: Sequence[int], numbers: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
-        """Strings and float64 by column. There are no nulls: a missing number is NaN."""
-        for block in self.blocks(text, numbers):
-            values = map(pa.array, block.numbers.T)
-            yield dict(zip([*text, *numbers], [*block.text, *values], strict=True))
-
 
 def stream_table(
-    path: Path, *, header: bool | None = True, separator: str | None = None
+    path: Path, *, header: bool | None = True, separator: str | None = None, is_bed: bool = False
 ) -> TableStream:
-    """Open a table of any size, reading only its head. `header=None` uses one if present."""
+    """Open a table of any size, reading only its head. The options are those of `sniff`."""
     match form_of(path):
         case "Parquet":
-            return TableStream(Parquet(path))
+            return Parquet(path)
         case "R":
             from hbiqtl.inputs.r_tables import open_r_table  # rdata is slow to import.
 
-            return TableStream(open_r_table(path))
-    return TableStream(sniff(path, header, separator))
+            return open_r_table(path)
+    return sniff(path, header, separator, is_bed)
 
 
 def form_of(path: Path) -> Literal["text", "Parquet", "R"]:
@@ -133,7 +83,7 @@ def read_ids(path: Path) -> list[str]:
         stream = stream_table(path, header=False)
     except EmptyTable:
         return []
-    column = int(len(stream.columns) > 1 and are_row_numbers([row[0] for row in stream.head]))
+    column = int(len(stream.columns) > 1 and are_row_numbers(stream.first_cells(0)))
     return [row[column] for row in stream.rows() if row[column]]
 
 

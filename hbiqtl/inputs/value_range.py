@@ -111,8 +111,8 @@ class ValueRange:
         if self.least >= -OVERSHOOT:
             return f"none of {self.cpgs:,} CpGs has the negative M-values of an unmethylated site"
         # A mixture has two kinds of sample, with few between.
-        shares = np.array(self.in_unit) / self.cpgs
-        samples, between = (shares > 0.8).sum(), ((shares > 0.4) & (shares <= 0.8)).mean()
+        within = np.array(self.in_unit) / self.cpgs
+        samples, between = (within > 0.8).sum(), ((within > 0.4) & (within <= 0.8)).mean()
         if samples and between < 0.1:
             return f"{samples:,} of the samples seem to have beta values, and the rest M-values"
         if self.low_beta_cpgs > 0.05 * self.cpgs:

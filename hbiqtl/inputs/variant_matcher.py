@@ -8,22 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples
-from hbiqtl.genome.places import RunVariants, between, ranges
+from hbiqtl.genome.places import RunVariants, between, index_in, ranges
 from hbiqtl.inputs.alleles import match_variants
+from hbiqtl.inputs.positions import whole_positions
 
 MIN_OVERLAP = 0.05
 _BIN_BITS = 16
 _STRAY_STRANDS = 0.01
 """Up to this share of matches on the other strand is taken for slips in a forward-strand file."""
-
-
-def positions_of(block: pa.RecordBatch, path: Path) -> np.ndarray:
-    """The `pos` column as integers, -1 where it is missing."""
-    pos = np.nan_to_num(block["pos"].to_numpy(), nan=-1)
-    bad = (pos != np.floor(pos)) | (pos >= 2**31)
-    if bad.any():
-        raise InputError(f"{path}: {pos[bad][0]:.12g} is not a position in base pairs.")
-    return pos.astype(np.int64)
 
 
 def _complement(alleles: pa.Array) -> pa.Array:
@@ -51,29 +43,26 @@ class Matcher:
         if self._by_id:
             names = block["id"].dictionary_encode()
             keys = names.indices.to_numpy()
-            codes = pc.index_in(ours["variant_id"], names.dictionary).fill_null(-1).to_numpy()
+            codes = index_in(ours["variant_id"], names.dictionary)
             near = np.flatnonzero(codes >= 0)
             near_keys = codes[near]
             self._examples = self._examples or names.dictionary[:3].to_pylist()
         else:
-            pos = positions_of(block, self._path)
+            pos = whole_positions(self._path, block["pos"].to_numpy())
             keys = self._tested.genome.places(block["chrom"], pos)
             if "name" in block.schema.names:
                 # Positions were read from IDs. One that is ours, such as an rsID, needs none.
-                named = pc.index_in(block["name"], ours["variant_id"]).fill_null(-1).to_numpy()
+                named = index_in(block["name"], ours["variant_id"])
                 keys = np.where(named >= 0, np.append(self._tested.places, -1)[named], keys)
             ascending = np.sort(keys)
             distinct = ascending[np.diff(ascending, prepend=-2) > 0]
             near = ranges(*between(self._tested.places, distinct, distinct))[1]
             near_keys = self._tested.places[near]
-            first, stop = between(
-                (distinct if repeats else ascending) >> _BIN_BITS, *[self._bins] * 2
-            )
+            bins = (distinct if repeats else ascending) >> _BIN_BITS
+            first, stop = between(bins, self._bins, self._bins)
             self._theirs += stop - first
-            chroms = block["chrom"][:3].to_pylist()
-            self._examples = self._examples or [
-                f"{c}:{p}" for c, p in zip(chroms, pos, strict=False)
-            ]
+            sites = zip(block["chrom"][:3].to_pylist(), pos, strict=False)
+            self._examples = self._examples or [f"{chrom}:{at}" for chrom, at in sites]
         index, sign = self._by_alleles(block, keys, near, near_keys)
         self._matched[index[index >= 0]] = True
         return index, sign

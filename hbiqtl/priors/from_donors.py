@@ -52,12 +52,12 @@ def from_donors(
     genotypes = StoredGenotypes(sources, settings, donors)
     types, indexes, notes = [], [], {}
     for (name, cohort), design in zip(cohorts.items(), designs, strict=True):
-        matrix: Any = cohort.matrix
+        matrix = cohort.matrix
         # Bisulfite files name their own positions, even where another type needs a manifest.
         positions = None if matrix.has_positions else settings.positions
         ids, threads = cohort.methylation_ids, worker_count(settings)
         methylation = stored_methylation(cache, name, ids, lambda: matrix, threads)  # noqa: B023
-        found = survey(cohort.path, methylation.blocks(), len(ids), positions)
+        found = survey(cohort.path, methylation.blocks(), len(ids), positions, settings.first_base)
         scale = found.value_range.scale(cohort.path, settings.scale)
         log.info("%s: %d donors, %s", name, len(cohort.ids), SCALE_NAMES[scale])
         found = found.for_species(genotypes.reader.autosomes)
@@ -106,8 +106,7 @@ def from_donors(
 
 
 def _design(name: str, cohort: Donors, settings: Priors) -> Design:
-    matrix: Any = cohort.matrix
-    require_positions(matrix, settings.positions)
+    require_positions(cohort.matrix, settings.positions)
     design, redundant = donor_design(cohort.covariates)
     needed = MIN_DONORS + len(design.basis) - 1
     if len(cohort.ids) < needed:

@@ -115,7 +115,17 @@ class VariantFilters(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MethylationOptions(Settings):
+class FirstBase(Settings):
+    first_base: int | None = setting(
+        None,
+        minimum=0,
+        maximum=1,
+        help="What CpGs' `start` counts from, where a file does not show.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethylationOptions(FirstBase):
     """What `fit` and `priors` both need to know about methylation files."""
 
     positions: Path | None = setting(

@@ -8,7 +8,15 @@ from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
-from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls, OnRun, Resources, Sharded
+from hbiqtl.settings.common import (
+    ChosenCpgs,
+    FirstBase,
+    MovedInputs,
+    OnCalls,
+    OnRun,
+    Resources,
+    Sharded,
+)
 
 FINEMAP_TABLES = ("signals", "credible_sets")
 MAX_DIGITS = 17
@@ -147,7 +155,7 @@ class Coloc(OnCalls, MovedInputs, Sharded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Enrich(OnCalls):
+class Enrich(OnCalls, FirstBase):
     """Test meQTLs or marker panels for enrichment in annotations and gene sets.
 
     Each signal counts once, spread over its credible set, against what the probes nearby predict.

@@ -6,7 +6,7 @@ from typing import Literal
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import Settings, setting
-from hbiqtl.settings.common import Overwriting, WithReference
+from hbiqtl.settings.common import FirstBase, Overwriting, WithReference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class _Threaded(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelectModels(Overwriting, _Threaded):
+class SelectModels(Overwriting, FirstBase, _Threaded):
     """Call cell-lineage markers from sorted cells, by sex.
 
     Decides for each CpG which part of the lineage stands out, and writes marker panels, their
@@ -107,7 +107,7 @@ class SelectModels(Overwriting, _Threaded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EstimateProportions(Overwriting, _Threaded, WithReference):
+class EstimateProportions(Overwriting, FirstBase, _Threaded, WithReference):
     """Estimate cell proportions from bulk methylation.
 
     Fits each sample as a mix of a panel's cell types, robustly. Writes a table that

@@ -95,7 +95,9 @@ def _read_head(inspection: Inspection, threads: int) -> _Head:
                 kept.append(block.values.astype(np.float32))
             yield block
 
-    found = survey(matrix.path, first_blocks(), len(samples), settings.positions)
+    found = survey(
+        matrix.path, first_blocks(), len(samples), settings.positions, settings.first_base
+    )
     found = found.for_species(inspection.genotype_files.autosomes)
     if not whole:
         # The CpGs that were asked for may lie further on.

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.donors import listed_files
+from hbiqtl.inputs.bisulfite import read_sheet
 from hbiqtl.inputs.fields import first_repeat
 from hbiqtl.inputs.genotypes import inspect_genotypes
 from hbiqtl.inputs.limits import MAX_CELL_TYPES, require_within
@@ -44,9 +44,8 @@ def _build(settings: Priors, folder: Folder) -> None:
         require_within(first, len(settings.sorted), MAX_CELL_TYPES, "cell types", "Give fewer.")
         files = inspect_genotypes(settings.genotypes)
         listed = [file for file in files.files if file not in settings.genotypes]
-        listed += [
-            file for path in settings.sorted.values() for file in listed_files(path).values()
-        ]
+        for path in settings.sorted.values():
+            listed += read_sheet(path).files.values()
     settings.out.mkdir(mode=0o700, parents=True, exist_ok=True)
     with folder.stage("priors", settings, listed=listed) as draft:
         data = PriorsData(draft.path(DATA).absolute())

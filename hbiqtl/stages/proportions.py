@@ -26,7 +26,8 @@ def run(settings: EstimateProportions) -> Result:
     out, read = settings.out, [path for own in settings.input_files().values() for path in own]
     require_free(out, None, {}, settings.overwrite, read)
     require_free(_fit_errors_path(out), None, {}, settings.overwrite, read)
-    panels, matrix = read_panels(settings.reference), open_matrix(settings.methylation)
+    panels = read_panels(settings.reference)
+    matrix = open_matrix(settings.methylation, settings.first_base)
     threads = worker_count(Resources(jobs=settings.jobs))
     wanted = [name for panel in panels for name in panel.ids.to_pylist()]
     bulk = read_beta(matrix, matrix.samples, threads, wanted)

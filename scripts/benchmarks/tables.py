@@ -24,7 +24,7 @@ for block in open_matrix(pathlib.Path(sys.argv[1])).blocks(threads=int(sys.argv[
 GWAS = """
 import pathlib, sys
 from hbiqtl.inputs.tables import stream_table
-for batch in stream_table(pathlib.Path(sys.argv[1])).batches([0, 2, 3, 4], [1, 5, 6, 7]): pass
+for batch in stream_table(pathlib.Path(sys.argv[1])).blocks([0, 2, 3, 4], [1, 5, 6, 7]): pass
 """
 PYARROW = """
 import sys, pyarrow.csv as csv

@@ -51,6 +51,8 @@ def test_states_are_separate_annotations(tmp_path, labels):
         ("1\t9\t5\n", "start first"),
         ("1\t-1\t5\n", "whole base pairs"),
         ("a\tb\nc\td\n", "not a BED"),
+        ("1\t0\t50\tA\n" * 3 + "1\t0\t5", "cut short"),
+        ("1\t0\t50\tA\n" * 3 + "1\t0\n", "line 4: has 2 fields"),
         ("", "empty"),
     ],
 )
@@ -62,10 +64,12 @@ def test_bad_beds(tmp_path, text, words):
 @pytest.mark.parametrize("separator", ["\t", " "])
 @pytest.mark.parametrize("first", ["chr1 0 5", "X 0 5", "chrUn_gl 0 5 a"])
 @pytest.mark.parametrize("count", [1, 2, 8])
-def test_narrower_first_rows_do_not_pass_for_titles(tmp_path, separator, first, count):
+def test_narrower_first_rows_are_read(tmp_path, separator, first, count):
     text = f"{first}\n" * count + "chr2 7 9 b 0 +\n" * (10 - count)
-    with pytest.raises(InputError, match=r"line \d: has \d fields"):
-        read_annotation("a", file(tmp_path, text.replace(" ", separator)))
+    found = read_annotation("a", file(tmp_path, text.replace(" ", separator)))
+    assert found.end.tolist() == [5] * count + [9] * (10 - count)
+    label = "a:a" if first.endswith("a") else "a:unnamed"
+    assert [found.names[g] for g in found.group] == [label] * count + ["a:b"] * (10 - count)
 
 
 def test_genes_without_a_name_are_left_out(tmp_path):

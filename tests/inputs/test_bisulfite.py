@@ -7,7 +7,7 @@ import pytest
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs import bisulfite
-from hbiqtl.inputs.bisulfite import is_sheet, open_bisulfite, read_formats, read_sheet
+from hbiqtl.inputs.bisulfite import Bisulfite, Sheet, read_sheet
 from tests.inputs.manual import manual_table
 from tests.inputs.saved_forms import saved
 from tests.support import shared
@@ -42,10 +42,14 @@ def written(form, reads):
     )
 
 
-def betas(matrix, *arguments, **options):
+def open_bisulfite(files, min_coverage, formats=None):
+    return Bisulfite(Sheet(files, formats or {}), min_coverage)
+
+
+def betas(matrix, *arguments):
     """By CpG and column, without the missing values."""
     found = {}
-    for block in matrix.blocks(*arguments, **options):
+    for block in matrix.blocks(*arguments):
         ids = block.ids.to_pylist()
         assert ids == [f"{c}:{p}" for c, p in zip(block.chrom.to_pylist(), block.pos, strict=True)]
         for row, column in np.argwhere(~np.isnan(block.values)).tolist():
@@ -85,8 +89,6 @@ def test_formats_in_any_order_match_a_plain_merge(tmp_path, monkeypatch, form):
         )
     matrix = open_bisulfite(files, 8)
     assert betas(matrix, list(files)[::-1], 2) == expected_betas(samples[::-1], 8)
-    one = f"X:{cpgs[3]}"
-    assert {cpg for cpg, _ in betas(open_bisulfite(files, 1), only=[one])} == {one}
 
 
 def test_strands_merged_by_the_caller(tmp_path):
@@ -163,13 +165,12 @@ def test_bad_files(tmp_path, content, message):
 def test_sheets(tmp_path):
     a, b = saved(tmp_path / "a.cov", ""), saved(tmp_path / "b.cov", "")
     sheet = saved(tmp_path / "sheet.csv", f"Sample,File\n007,a.cov\nB,{b}\n")
-    assert is_sheet(sheet)
-    assert read_sheet(sheet) == {"007": a, "B": b}
-    assert read_formats(sheet) == {}
-    assert read_formats(saved(sheet, "id,file,format\nA,a,BedGraph\nB,b,\n")) == {"A": "bedgraph"}
+    assert read_sheet(sheet) == ({"007": a, "B": b}, {})
+    named = read_sheet(saved(sheet, "id,file,format\nA,a.cov,BedGraph\nB,b.cov,\n"))
+    assert named.formats == {"A": "bedgraph"}
     with pytest.raises(InputError, match="'bsmap' is not one of bismark-coverage"):
-        read_formats(saved(sheet, "id,file,format\nA,a,bsmap\n"))
-    assert not is_sheet(saved(tmp_path / "matrix", "cpg,A\ncg1,0.5\n"))
+        read_sheet(saved(sheet, "id,file,format\nA,a.cov,bsmap\n"))
+    assert not read_sheet(saved(tmp_path / "matrix", "cpg,A\ncg1,0.5\n")).files
     for row, message in [
         ("A,b.cov", "'A' twice"),
         ("B,a.cov", "two samples"),

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.bisulfite import open_bisulfite
+from hbiqtl.inputs.bisulfite import Bisulfite, Sheet
 from hbiqtl.inputs.cohort import read_cohort
+from hbiqtl.inputs.manifest import read_positions
 from hbiqtl.inputs.matrix import open_matrix
-from hbiqtl.inputs.positions import read_positions
 from hbiqtl.inputs.tables import read_ids
 from hbiqtl.settings.common import SampleFiles
 from tests.inputs.saved_forms import FORMS, joined, saved
@@ -38,8 +38,10 @@ def matrix_rows(matrix):
 
 def position_rows(path):
     positions = read_positions(path)
-    chrom, pos = positions.locate(positions.ids)
-    return list(zip(positions.ids.to_pylist(), chrom.to_pylist(), pos.tolist(), strict=True))
+    found = positions.at(positions.ids)
+    return list(
+        zip(found.ids.to_pylist(), found.chrom.to_pylist(), found.pos.tolist(), strict=True)
+    )
 
 
 def cohort_with(option, rows_of):
@@ -75,7 +77,7 @@ KINDS = {
             ["chrBase", "chr", "base", "strand", "coverage", "freqC", "freqT"],
             *([f"c{i}", "1", f"{i + 1}0", "F", "20", "25.00", "75.00"] for i in range(15)),
         ],
-        lambda path: matrix_rows(open_bisulfite({"a": path}, 1)),
+        lambda path: matrix_rows(Bisulfite(Sheet({"a": path}, {}), 1)),
     ),
     "proportions": (PROPORTIONS, cohort_with("proportions", by_sample("proportions"))),
     "covariates": (

@@ -35,5 +35,5 @@ def test_positions_alone_or_genes_alone_will_do(tmp_path):
     path.write_text("cpg\tgene\ncg01\tA, B\ncg02\tNA\n")
     assert pairs(read_manifest(path), "genes") == [(0, "A"), (0, "B")]
     path.write_text("cpg\tcolour\ncg01\tred\n")
-    with pytest.raises(InputError, match="needs a column of CpGs, and chr"):
+    with pytest.raises(InputError, match="needs columns for the CpG and its place"):
         read_manifest(path)

@@ -9,8 +9,8 @@ from hbiqtl.dataset.beta_matrix import read_beta
 from hbiqtl.errors import InputError
 from hbiqtl.inputs import files
 from hbiqtl.inputs import matrix as matrix_module
-from hbiqtl.inputs.matrix import open_matrix
-from hbiqtl.inputs.positions import read_positions
+from hbiqtl.inputs.manifest import read_positions
+from hbiqtl.inputs.matrix import open_matrix, restricted
 from hbiqtl.inputs.probes import ProbeIndex, base_ids
 from tests.inputs.saved_forms import FORMS_OF_NAMED_TABLES, joined, saved
 from tests.support import shared
@@ -34,8 +34,9 @@ def laid_out(header, pattern, samples=True):
     return rows
 
 
-def whole(matrix, *arguments, **options):
-    blocks = list(matrix.blocks(*arguments, **options))
+def whole(matrix, *arguments, only=None):
+    blocks = matrix.blocks(*arguments)
+    blocks = list(restricted(blocks, only) if only else blocks)
     assert all(block.values.flags.c_contiguous for block in blocks)
     ids = [name for block in blocks for name in block.ids.to_pylist()]
     values = np.concatenate([block.values for block in blocks])
@@ -85,8 +86,8 @@ def test_saved_forms(file, form):
 @pytest.mark.parametrize(("header", "pattern"), [*LAYOUTS, ("", "{chrom} {start} {after} {id}")])
 def test_files_of_positions(file, header, pattern):
     positions = read_positions(file(joined(laid_out(header, pattern, samples=False))))
-    chrom, pos = positions.locate(pa.array(["cg01", "cg99", "cg03_TC21"]))
-    assert (chrom.to_pylist(), pos.tolist()) == (["X", None, "22"], [100, -1, 900])
+    found = positions.at(pa.array(["cg01", "cg99", "cg03_TC21"]))
+    assert (found.chrom.to_pylist(), found.pos.tolist()) == (["X", None, "22"], [100, -1, 900])
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,10 @@ def test_files_of_positions(file, header, pattern):
         ("cg1\t1\t500\n", "has no header"),
         ("cpg\tchr\tpos\ncg1\t1\t5\ncg1\tchr1\t5\ncg1\t2\t5\n", "'cg1' at both 1:5 and 2:5"),
         ("cpg\tchr\tpos\ncg1\t1\t5.5\n", "5.5 is not a position"),
-        ("cpg\tchr\tstart\ncg1\t1\t5\n", "'start' counts from 0 or from 1.*chromStart.*pos"),
+        (
+            "cpg\tchr\tstart\ncg1\t1\t5\n",
+            "'start' counts from 0 or from 1.*--first-base.*chromStart",
+        ),
         ("cpg\tchr\tstart\tend\ncg1\t1\t5\t6\n", "counts from 0 or from 1"),
         ("cpg\tchr\tpos\ncg1\t0\t0\n", "gives no CpG a position"),
     ],
@@ -104,6 +108,15 @@ def test_files_of_positions(file, header, pattern):
 def test_bad_positions(file, content, message):
     with pytest.raises(InputError, match=message):
         read_positions(file(content))
+
+
+@pytest.mark.parametrize("first_base", [0, 1])
+def test_the_option_settles_only_a_start_that_is_in_doubt(file, first_base):
+    path = file("cpg\tchr\tstart\tend\tA\ncg1\t1\t5\t6\t0.5\n")
+    assert read_positions(path, first_base).pos.tolist() == [6 - first_base]
+    assert whole(open_matrix(path, first_base))[2] == [6 - first_base]
+    for header, pattern in LAYOUTS:
+        assert whole(open_matrix(file(joined(laid_out(header, pattern))), first_base))[2] == POS
 
 
 def test_missing_and_infinite_values(file):
@@ -238,7 +251,7 @@ def test_epicv2_suffixes_are_kept_and_joins_fall_back(file):
     found = ProbeIndex(ids).find(pa.array(["cg01_TC22", "cg01", "cg03_TC11", "cg02_TC11"]))
     assert found.tolist() == [1, 0, 3, -1]
     positions = read_positions(file("IlmnID,Name,CHR,MAPINFO\ncg01_TC21,cg01,chr1,9\n"))
-    assert positions.locate(pa.array(["cg01", "cg01_TC22"]))[1].tolist() == [9, 9]
+    assert positions.at(pa.array(["cg01", "cg01_TC22"])).pos.tolist() == [9, 9]
 
 
 @pytest.mark.parametrize(
@@ -260,11 +273,11 @@ def test_geo_series_matrix_with_the_450k_manifest():
     assert matrix.samples == [f"GSM100966{i}" for i in range(5)]
     assert (values.shape, values[0, 0], values[-1, -1]) == ((37, 5), 0.4549308, 0.06418935)
     full = read_positions(shared("data/manifest-450k/hm450_hg19.tsv.gz"))
-    assert (full.locate(pa.array(ids))[1] > 0).all()
+    assert (full.at(pa.array(ids)).pos > 0).all()
     excerpt = read_positions(shared("data/formats/illumina-geo/hm450_manifest_excerpt.csv"))
-    chrom, pos = full.locate(excerpt.ids)
+    found = full.at(excerpt.ids)
     assert len(excerpt.ids) == 16
-    assert (chrom.to_pylist(), pos.tolist()) == (excerpt.chrom.to_pylist(), excerpt.pos.tolist())
+    assert (found.chrom, found.pos.tolist()) == (excerpt.chrom, excerpt.pos.tolist())
 
 
 def test_qtltools_phenotypes():

@@ -169,11 +169,11 @@ def test_skipped_lines_are_logged(file, caplog):
         assert message in caplog.text
 
 
-def test_batches_of_a_gwas(file):
+def test_blocks_of_a_gwas(file):
     table = stream_table(file("##x\n#CHROM   POS  P\n  1   10  1e-400\n  X  200  NA\n"))
-    (batch,) = table.batches([table.find("#chrom"), table.find("p")], [table.find("pos")])
-    columns = {column: array.to_pylist() for column, array in batch.items()}
-    assert columns == {0: ["1", "X"], 1: [10, 200], 2: ["1e-400", "NA"]}
+    text, numbers = table.whole([table.find("#chrom"), table.find("p")], [table.find("pos")])
+    assert [column.to_pylist() for column in text] == [["1", "X"], ["1e-400", "NA"]]
+    assert numbers.tolist() == [[10], [200]]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hbiqtl.errors import InputError, examples
 from hbiqtl.inputs.annotations import read_annotation
 from hbiqtl.inputs.gene_sets import read_gene_sets
 from hbiqtl.inputs.genes import read_genes
-from hbiqtl.inputs.manifest import Manifest
+from hbiqtl.inputs.manifest import Manifest, read_positions
 from hbiqtl.result import Result, text_table
 from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.settings.downstream import Enrich
@@ -41,7 +41,7 @@ def run(settings: Enrich) -> Result:
         (path, read_annotation(name, path)) for name, path in settings.annotation.items()
     ]
     sets = {path: read_gene_sets(path) for path in settings.gene_sets}
-    genes = read_genes(settings.genes) if settings.genes else None
+    genes = read_genes(settings.genes, settings.first_base) if settings.genes else None
     keys = ["group", "model"] if of_markers else ["cell_type"]
 
     calls = None if of_markers else CalledPairs(folder, settings.calls)
@@ -53,7 +53,9 @@ def run(settings: Enrich) -> Result:
         with folder.stage("enrich", settings, after, extends=additions.extends) as draft:
             if of_markers:
                 manifest = genes if isinstance(genes, Manifest) else None
-                universes = list(marker_universes(settings.run, settings.positions, manifest))
+                path = settings.positions
+                positions = read_positions(path, settings.first_base) if path else None
+                universes = list(marker_universes(settings.run, positions, manifest))
             else:
                 universes = [(signal_universe if of_signals else published_universe)(folder)]
             found: dict[str, list[Columns]] = {"annotation": [], "gene_set": []}
@@ -87,7 +89,10 @@ def _entries(folder: RunFolder, settings: Enrich) -> list[Entry]:
     files = {("annotation", name): [path] for name, path in settings.annotation.items()}
     for path in settings.gene_sets:
         files.setdefault(("gene_set", path.name), [*genes]).append(path)
-    return [new_entry(*key, [*paths, *positions], known) for key, paths in files.items()]
+    return [
+        new_entry(*key, [*paths, *positions], known, first_base=settings.first_base)
+        for key, paths in files.items()
+    ]
 
 
 def _table(

@@ -14,7 +14,6 @@ from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import count_autosomes
 from hbiqtl.genome.places import CONTIG_SPAN, Genome, RunVariants
 from hbiqtl.inputs.manifest import Manifest
-from hbiqtl.inputs.positions import read_positions
 from hbiqtl.models.attribution.patterns import SURE
 from hbiqtl.models.downstream.lead_enrichment import expected_leads, exposure_covariates
 from hbiqtl.scan.background import Background
@@ -123,14 +122,13 @@ def _leads(calls: pa.Table) -> pa.Table:
 
 
 def marker_universes(
-    folder: Path, positions: Path | None, manifest: Manifest | None
+    folder: Path, positions: Manifest | None, manifest: Manifest | None
 ) -> Iterator[Universe]:
     """One for each group, and one for the common panels where there are several groups."""
     cpgs = read_parquet(folder / "cpgs.parquet", ["group", "cpg_id", "status", "chrom", "pos"])
     cpgs = cpgs.filter(pc.equal(cpgs["status"], "tested")).combine_chunks()
     markers = read_parquet(folder / "markers.parquet", ["group", "model", "cpg_id", "common"])
     groups = cpgs["group"].unique().to_pylist()
-    known = read_positions(positions) if positions else None
     for group in [*groups, COMMON] if len(groups) > 1 else groups:
         if group in groups:
             own, members = (t.filter(pc.equal(t["group"], group)) for t in (cpgs, markers))
@@ -143,10 +141,8 @@ def marker_universes(
             )
         ids = own["cpg_id"].combine_chunks()
         chrom, pos = own["chrom"].combine_chunks(), own["pos"].fill_null(-1).to_numpy()
-        if known is not None:
-            chrom, pos = known.locate(ids)
-        elif manifest is not None and (pos < 0).all():
-            listed = manifest.at(ids)
+        if known := positions or (manifest if (pos < 0).all() else None):
+            listed = known.at(ids)
             chrom, pos = listed.chrom, listed.pos
         names = chrom.drop_null().unique().to_pylist()
         genome = Genome(names, count_autosomes(names))

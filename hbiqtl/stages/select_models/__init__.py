@@ -43,7 +43,7 @@ def run(settings: SelectModels) -> Result:
     files, notes = _open(settings)
     lineage = _given_lineage(settings, files.cell_types)
     independent = open_validation(settings, files) if settings.validation else None
-    manifest = read_manifest(settings.manifest) if settings.manifest else None
+    manifest = read_manifest(settings.manifest, settings.first_base) if settings.manifest else None
     if settings.variants and not (manifest or any(m.has_positions for m in files.matrices)):
         raise InputError("--variants needs the CpGs' positions; give them with --manifest.")
     with (

@@ -56,7 +56,7 @@ class SortedFiles:
     def open(
         cls, paths: Sequence[Path], sheet_path: Path, settings: SelectModels, *, needs_group: bool
     ) -> "SortedFiles":
-        matrices = [open_matrix(path) for path in paths]
+        matrices = [open_matrix(path, settings.first_base) for path in paths]
         assayed = {name for matrix in matrices for name in matrix.samples}
         sheet = read_sample_sheet(
             sheet_path, assayed, settings.group, settings.dropped_labels(), needs_group=needs_group
