@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pgenlib
+import pyarrow as pa
 import pysam
 import pysam.bcftools
 from numpy.testing import assert_allclose
@@ -110,8 +111,21 @@ def everything(genotypes):
     return [genotypes.read(key, 1, 2**40) for key in sorted(genotypes.contigs)]
 
 
+def concatenate(parts):
+    """Variants end to end."""
+    dropped = {
+        why: np.concatenate([part.dropped[why] for part in parts if why in part.dropped])
+        for why in {why for part in parts for why in part.dropped}
+    }
+    pos, af, dosages = (
+        np.concatenate([vars(p)[n] for p in parts]) for n in ("pos", "af", "dosages")
+    )
+    labels = (pa.concat_arrays([vars(p)[name] for p in parts]) for name in ("ids", "ref", "alt"))
+    return Variants(pos, *labels, af, dosages, dropped)
+
+
 def whole(cache, *paths, **options):
-    return Variants.concatenate(everything(opened(cache, *paths, **options)))
+    return concatenate(everything(opened(cache, *paths, **options)))
 
 
 def summary(variants):
@@ -133,6 +147,6 @@ def assert_matches_twin(genotypes, path, columns=slice(None), atol=1e-6, **filte
             found[genotypes.contigs[part.contig], *key] = dosages
     assert found.keys() == passed.keys()
     assert_allclose([found[key] for key in passed], list(passed.values()), atol=atol, rtol=0)
-    ours = Variants.concatenate(parts).dropped
+    ours = concatenate(parts).dropped
     assert {why: sorted(pos) for why, pos in ours.items() if why != "duplicate"} == dropped
     return len(passed), dropped

@@ -8,11 +8,12 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.genotypes import Variants, inspect_genotypes
+from hbiqtl.inputs.genotypes import inspect_genotypes
 from tests.cohorts import small_cohort, table
 from tests.inputs.genotype_forms import (
     FORMS,
     called_lines,
+    concatenate,
     line,
     opened,
     save,
@@ -32,7 +33,7 @@ def by_region(cache, path):
         genotypes = opened(cache, path)
         starts = range(1, 1_000_000, 500_000)
         parts = [genotypes.read(key, a, a + 499_999) for key in "12" for a in starts]
-        return Variants.concatenate(parts)
+        return concatenate(parts)
     except InputError as error:
         assert str(path.with_suffix("")) in str(error)
         return None

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.genotypes import Variants, htslib, inspect_genotypes, vcf
+from hbiqtl.inputs.genotypes import htslib, inspect_genotypes, vcf
 from tests.inputs.genotype_forms import (
     FORMS,
     assert_matches_twin,
     called_lines,
+    concatenate,
     everything,
     line,
     opened,
@@ -115,7 +116,7 @@ def test_a_spread_comes_from_hundreds_of_places_on_the_autosomes(tmp_path):
     genotypes = opened(tmp_path, save(tmp_path, vcf_text(lines), "tbi"), maf=0.25)
     parts = list(genotypes.spread(2000))
     places = {(part.contig, pos // 400_000) for part in parts for pos in part.pos}
-    ids = Variants.concatenate(parts).ids.to_pylist()
+    ids = concatenate(parts).ids.to_pylist()
     assert 1800 <= len(ids) == len(set(ids)) <= 2500
     assert len(places) > 300 and {contig for contig, _ in places} == {"1", "2"}
 
@@ -123,7 +124,7 @@ def test_a_spread_comes_from_hundreds_of_places_on_the_autosomes(tmp_path):
 def test_a_spread_finds_a_small_region_in_an_empty_chromosome(tmp_path):
     lines = [*called_lines(3, 3000, 8, ["1"]), line(200_000_000, ["0/1"] * 8)]
     genotypes = opened(tmp_path, save(tmp_path, vcf_text(lines)))
-    pos = Variants.concatenate(list(genotypes.spread(1000))).pos
+    pos = concatenate(list(genotypes.spread(1000))).pos
     assert 900 <= len(pos) <= 1300 and len(set(pos // 100_000)) >= 25
     assert sum(map(len, genotypes.spread(10_000))) == len(genotypes.read("1", 1, 10**9))
 
@@ -137,7 +138,7 @@ def test_inspection_finds_contigs_that_the_header_omits(tmp_path, form):
 @pytest.mark.parametrize("form", ["vcf", "gzip", "bgzip", "bcf"])
 def test_records_are_estimated_from_the_head(tmp_path, form, monkeypatch):
     path = save(tmp_path, vcf_text(called_lines(1, 5000, 100)), form)
-    monkeypatch.setattr(htslib, "_GLANCE_BYTES", path.stat().st_size // 2)
+    monkeypatch.setattr(htslib, "_HEAD_BYTES", path.stat().st_size // 2)
     assert inspect_genotypes([path]).estimated_records == pytest.approx(10_000, rel=0.15)
 
 

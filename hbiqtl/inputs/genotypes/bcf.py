@@ -5,16 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import cyvcf2
-import numpy as np
 import pyarrow as pa
 import pysam
 import pysam.bcftools
 
 from hbiqtl.errors import InputError
-from hbiqtl.inputs.genotypes import samples
-from hbiqtl.inputs.genotypes.calls import QUALITY_KEYS, Alleles, Calls, Record
+from hbiqtl.inputs.genotypes.calls import QUALITY_KEYS, Record
 from hbiqtl.inputs.genotypes.damage import reading
-from hbiqtl.inputs.genotypes.filters import PASSED
 from hbiqtl.inputs.genotypes.htslib import VariantFile
 
 BCF_MAGIC = b"BCF\x02"
@@ -26,9 +23,6 @@ class _Checked(pysam.VariantFile):
         # Closing fails again after a failed read, and pysam would print that.
         with suppress(OSError):
             self.close()
-
-
-_Handle = tuple[cyvcf2.VCF, _Checked]
 
 
 class Bcf(VariantFile):
@@ -52,8 +46,8 @@ class Bcf(VariantFile):
             shift = 16 if file.compression == "BGZF" else 0
             yield from ((record.chrom, file.tell() >> shift) for record in file)
 
-    def _format(self, contig: str, record: Record) -> list[str]:
-        return record[1].FORMAT
+    def _parsed(self, record: Record) -> cyvcf2.Variant:
+        return record[1]
 
     def _try_index(self, path: Path, index: Path) -> bool:
         try:
@@ -72,51 +66,49 @@ class Bcf(VariantFile):
             ) from None
         yield
 
-    def _open(self, path: Path, index: Path) -> _Handle:
-        with reading(path):
-            checked = _Checked(str(path.absolute()), index_filename=str(index.absolute()))
-            file = cyvcf2.VCF(path.absolute())
-            file.set_index(str(index.absolute()))
-        return file, checked
-
-    def _indexed_contigs(self, handle: _Handle) -> list[str]:
-        # pysam also lists the contigs that have no records.
-        _, checked = handle
-        return [name for name in map(str, checked.index or ()) if next(checked.fetch(name), None)]
+    def _open(self, path: Path, index: Path) -> "_IndexedBcf":
+        return _IndexedBcf(path.absolute(), index.absolute())
 
     def _fits(self, index: Path) -> bool:
         # A contig starts a new block, so without its last ones the file still ends at an offset.
         counts = str(pysam.bcftools.index("--stats", str(index.absolute()))).splitlines()
-        found = self._indexed_contigs(self._open(self.path, index))
-        return super()._fits(index) and len(counts) == len(found)
+        return super()._fits(index) and len(counts) == len(self._open(self.path, index).contigs)
 
-    def fetch(self, handle: _Handle, contig: str, start: int, end: int) -> Iterator[Record]:
-        file, checked = handle
-        # cyvcf2 ends a region quietly at a damaged block, where pysam raises.
-        found = file(f"{{{contig}}}:{start}-{end}")
-        for _, record in zip(checked.fetch(contig, start - 1, end), found, strict=True):
-            yield record.POS, record
-
-    def alleles(self, records: Sequence[Record]) -> Alleles:
+    def _columns(self, records: Sequence[Record]) -> list[pa.Array]:
         rows = [
             (r.ID or ".", r.REF, ",".join(r.ALT) or ".", r.FILTER or ".", _info(r))
             for _, r in records
         ]
-        columns = [pa.array(column, pa.binary()) for column in zip(*rows, strict=True)]
-        return Alleles.split([pos for pos, _ in records], columns)
+        return [pa.array(column, pa.binary()) for column in zip(*rows, strict=True)]
 
-    def decode(
-        self,
-        contig: str,
-        records: Sequence[Record],
-        fields: tuple[str, ...],
-        columns: np.ndarray,
-        calls: Calls,
-    ) -> None:
-        for row in np.flatnonzero(calls.reasons == PASSED).tolist():
-            pos, record = records[calls.alleles.record[row]]
-            with self.reading_record(contig, pos):
-                samples.decode(record, fields, columns, calls, row)
+
+class _IndexedBcf:
+    """An open file has one place, so each region that is being read takes a file of its own."""
+
+    def __init__(self, path: Path, index: Path) -> None:
+        self._path, self._index = path, str(index)
+        self._idle = [self._open()]
+        # pysam also lists the contigs that have no records.
+        checked = self._idle[0][1]
+        self.contigs = [one for one in map(str, checked.index or ()) if any(checked.fetch(one))]
+
+    def _open(self) -> tuple[cyvcf2.VCF, _Checked]:
+        checked, file = (
+            _Checked(str(self._path), index_filename=self._index),
+            cyvcf2.VCF(self._path),
+        )
+        file.set_index(self._index)
+        return file, checked
+
+    def fetch(self, contig: str, start: int, end: int) -> Iterator[Record]:
+        file, checked = self._idle.pop() if self._idle else self._open()
+        try:
+            # cyvcf2 ends a region quietly at a damaged block, where pysam raises.
+            found = file(f"{{{contig}}}:{start}-{end}")
+            for _, record in zip(checked.fetch(contig, start - 1, end), found, strict=True):
+                yield record.POS, record
+        finally:
+            self._idle.append((file, checked))
 
 
 def _info(record: cyvcf2.Variant) -> str:

@@ -17,15 +17,7 @@ import pyarrow as pa
 from hbiqtl.errors import InputError, shown
 from hbiqtl.genome.places import CONTIG_SPAN
 from hbiqtl.inputs.files import lines
-from hbiqtl.inputs.genotypes.calls import (
-    DIPLOID,
-    HAPLOID_CALL,
-    POLYPLOID,
-    Alleles,
-    Calls,
-    Handles,
-    Record,
-)
+from hbiqtl.inputs.genotypes.calls import DIPLOID, HAPLOID_CALL, POLYPLOID, Alleles, Calls, Record
 from hbiqtl.inputs.genotypes.damage import damaged, require_distinct
 from hbiqtl.inputs.genotypes.filters import PASSED
 from hbiqtl.inputs.genotypes.order import RecordOrder
@@ -164,21 +156,6 @@ def _reading(path: Path) -> Iterator[None]:
         raise damaged(path, str(error)) from None
 
 
-class _ByOffset:
-    """The package finds a variant only through a .bgi, or by holding all of them in memory.
-
-    But a variant tells pickle how to make it again from its offset, and so can we.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._file = _open(path)
-        with warnings.catch_warnings(action="ignore"):
-            self._make, (self._stream, _, *self._layout) = next(self._file).__reduce__()
-
-    def variant(self, offset: int) -> Any:
-        return self._make(self._stream, offset, *self._layout)
-
-
 class _BgenReader(RecordOrder):
     """A record is the variant's offset in the file."""
 
@@ -188,11 +165,15 @@ class _BgenReader(RecordOrder):
         super().__init__(stem)
         self.width = len(source.samples)
         self._path, self._columns, self._filters = source.path, columns, filters
-        self._files = Handles(lambda: _ByOffset(source.path))
+        # The package finds a variant only through a .bgi, or by holding all of them in memory.
+        # But a variant tells pickle how to make it again from its offset, and so can we.
+        with _reading(source.path), warnings.catch_warnings(action="ignore"):
+            self._file = _open(source.path)
+            self._make, (self._stream, _, *self._layout) = next(self._file).__reduce__()
 
     def decode(self, contig: str, records: Sequence[Record]) -> Calls:
-        with _reading(self._path), self._files.borrow() as file:
-            variants = [file.variant(offset) for _, offset in records]
+        with _reading(self._path):
+            variants = [self._make(self._stream, offset, *self._layout) for _, offset in records]
             text = [pa.array(own, pa.binary()) for own in zip(*map(_labels, variants), strict=True)]
             alleles = Alleles.split([pos for pos, _ in records], text)
             calls = Calls.blank(alleles, alleles.reasons(self._filters), len(self._columns))

@@ -1,11 +1,9 @@
 """What every format gives: records by position, and a batch of them as a row for each ALT."""
 
 import itertools
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -113,13 +111,10 @@ class Calls:
 class Reader(Protocol):
     """One open file. Contigs have the file's own names."""
 
-    @property
-    def contigs(self) -> Sequence[str]:
-        """Those that have records."""
-
-    @property
-    def width(self) -> int:
-        """How many samples a record holds in memory."""
+    contigs: list[str]
+    """Those that have records."""
+    width: int
+    """How many samples a record holds in memory."""
 
     def records(self, contig: str, start: int, end: int) -> Iterator[Record]:
         """In order, those whose POS lies from `start` to `end`."""
@@ -131,20 +126,3 @@ def batches(records: Iterable[T], n_samples: int) -> Iterator[list[T]]:
     records = iter(records)
     while batch := list(itertools.islice(records, 1 + _BATCH_VALUES // max(n_samples, 256))):
         yield batch
-
-
-class Handles(Generic[T]):
-    """Open files to use again. Each has one place in its file, so no two readers may share it."""
-
-    def __init__(self, open_file: Callable[[], T]) -> None:
-        self._open_file = open_file
-        self._idle: dict[int, list[T]] = {}
-
-    @contextmanager
-    def borrow(self) -> Iterator[T]:
-        idle = self._idle.setdefault(os.getpid(), [])
-        handle = idle.pop() if idle else self._open_file()
-        try:
-            yield handle
-        finally:
-            idle.append(handle)

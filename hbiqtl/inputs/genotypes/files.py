@@ -48,7 +48,7 @@ class GenotypeFiles:
     def contigs(self) -> dict[str, str]:
         """Names by key. Without an index some may have no records, and some may be missing."""
         autosomes = self.autosomes
-        return {contig_key(name, autosomes): name for part in self._names for name in part}
+        return {contig_key(name, autosomes): name for own in self._names for name in own}
 
     @property
     def autosomes(self) -> int:

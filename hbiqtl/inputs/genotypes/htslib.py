@@ -12,17 +12,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Protocol, Self
 
 import cyvcf2
 import numpy as np
+import pyarrow as pa
 import pysam
 
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import MAX_AUTOSOMES, contig_key, count_autosomes
 from hbiqtl.inputs.files import BGZF_END, first_bytes
-from hbiqtl.inputs.genotypes.calls import FIELDS, MAX_POSITION, Alleles, Calls, Handles, Record
+from hbiqtl.inputs.genotypes import samples
+from hbiqtl.inputs.genotypes.calls import FIELDS, MAX_POSITION, Alleles, Calls, Record
 from hbiqtl.inputs.genotypes.damage import damaged, reading, require_distinct
+from hbiqtl.inputs.genotypes.filters import PASSED
 from hbiqtl.settings.common import VariantFilters
 
 log = logging.getLogger(__name__)
@@ -33,7 +36,7 @@ cyvcf2.cyvcf2.set_htslib_log_level(0)
 
 _COLUMNS = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO"]
 _HEAD_VALUES = 1 << 15
-_GLANCE_BYTES = 1 << 21
+_HEAD_BYTES = 1 << 21
 MAX_BLOCK_BYTES = 1 << 16
 
 
@@ -54,6 +57,16 @@ def stated_autosomes(header: str) -> int | None:
     """What PLINK 2's ##chrSet says of a species other than ours."""
     stated = re.search(r"^##chrSet=<.*?autosomePairCt=([0-9]{1,2})\b", header, re.MULTILINE)
     return int(stated[1]) if stated else None
+
+
+class Indexed(Protocol):
+    """A file that is open with its index."""
+
+    contigs: list[str]
+    """Those that have records."""
+
+    def fetch(self, contig: str, start: int, end: int) -> Iterator[Record]:
+        """A region's records, perhaps after some that start before it."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +113,10 @@ class VariantFile(ABC):
         if not self.samples:
             raise InputError(f"{self.path}: the file has no samples, only sites.")
         head = itertools.islice(self.all_records(), 1 + _HEAD_VALUES // len(self.samples))
-        found = {name for contig, record in head for name in self._format(contig, record)}
+        found = set()
+        for contig, record in head:
+            with self._reading_record(contig, record):
+                found.update(self._parsed(record).FORMAT)
         fields = tuple(name for name in FIELDS if name in (found or self.declared_fields))
         if not fields:
             raise InputError(f"{self.path}: the file has no GT, DS or GP field.")
@@ -119,8 +135,8 @@ class VariantFile(ABC):
         """From the index or, without one, from the header or else the first records."""
         if self.index:
             with reading(self.path):
-                return self._indexed_contigs(self._open(self.path, self.index))
-        return self.declared_contigs or self._glance()[0]
+                return self._open(self.path, self.index).contigs
+        return self.declared_contigs or self._from_head()[0]
 
     @property
     def estimated_records(self) -> int:
@@ -128,7 +144,7 @@ class VariantFile(ABC):
         with suppress(ValueError):
             if self.index and (count := cyvcf2.VCF(self.path.absolute()).num_records):
                 return count
-        return self._glance()[1]
+        return self._from_head()[1]
 
     def field(self, wanted: str) -> str:
         if wanted == "auto":
@@ -157,13 +173,34 @@ class VariantFile(ABC):
             assert stem is not None, "build_index comes first"
             index, copy = stem.with_suffix(".csi"), stem.with_suffix(self._suffix)
             path = copy if copy.exists() else path
-        handles = Handles(lambda: self._open(path, index))
-        with handles.borrow() as handle, reading(self.path):
-            return _Reader(self, handles, self._indexed_contigs(handle), columns, filters)
+        with reading(self.path):
+            return _Reader(self, self._open(path, index), columns, filters)
+
+    def alleles(self, contig: str, records: Sequence[Record]) -> Alleles:
+        with reading(self.path, f"at or after {contig}:{records[0][0]}: "):
+            return Alleles.split([pos for pos, _ in records], self._columns(records))
+
+    def decode(
+        self, contig: str, records: Sequence[Record], field: str, columns: np.ndarray, calls: Calls
+    ) -> None:
+        """Fill the rows that have PASSED, for the samples at `columns` (uint32)."""
+        fields = FIELDS if field == "auto" else (field,)
+        left = np.flatnonzero(self._short_cut(records, "DS" in fields, columns, calls)).tolist()
+        for number, rows in itertools.groupby(left, calls.alleles.record.__getitem__):
+            with self._reading_record(contig, records[number]):
+                record = self._parsed(records[number])
+                for row in rows:
+                    samples.decode(record, fields, columns, calls, row)
+
+    def _short_cut(
+        self, records: Sequence[Record], use_ds: bool, columns: np.ndarray, calls: Calls
+    ) -> np.ndarray:
+        """Fill the rows that need no cyvcf2, and mark those that are left."""
+        return calls.reasons == PASSED
 
     @contextmanager
-    def reading_record(self, contig: str, pos: int) -> Iterator[None]:
-        where = f"the record at {contig}:{pos} does not hold valid genotypes"
+    def _reading_record(self, contig: str, record: Record) -> Iterator[None]:
+        where = f"the record at {contig}:{record[0]} does not hold valid genotypes"
         with reading(self.path, f"{where} for {len(self.samples):,} samples: "):
             yield
 
@@ -183,20 +220,20 @@ class VariantFile(ABC):
         return None
 
     def _fits(self, index: Path) -> bool:
-        offsets, handle = gzip.decompress(index.read_bytes()), self._open(self.path, index)
-        if not (contigs := self._indexed_contigs(handle)):
+        offsets, file = gzip.decompress(index.read_bytes()), self._open(self.path, index)
+        if not file.contigs:
             return not any(self.all_records())
         # The index of another version of the file has the last record end somewhere else.
         has_end = any(end.to_bytes(8, "little") in offsets for end in _end_offsets(self.path))
-        return has_end and any(self.fetch(handle, contigs[-1], 1, MAX_POSITION))
+        return has_end and any(file.fetch(file.contigs[-1], 1, MAX_POSITION))
 
-    def _glance(self) -> tuple[list[str], int]:
+    def _from_head(self) -> tuple[list[str], int]:
         """The contigs of the first records, and about how many records there are in all."""
         contigs: dict[str, None] = {}
         count = first = 0
         for count, (contig, place) in enumerate(self._places(), 1):
             contigs[contig], first = None, first or place
-            if place - first > _GLANCE_BYTES:
+            if place - first > _HEAD_BYTES:
                 count = round(count * (self.path.stat().st_size - first) / (place - first))
                 break
         return list(contigs), count
@@ -219,7 +256,11 @@ class VariantFile(ABC):
         """Each record's contig, and about how far into the file it lies."""
 
     @abstractmethod
-    def _format(self, contig: str, record: Record) -> list[str]: ...
+    def _columns(self, records: Sequence[Record]) -> list[pa.Array]:
+        """As `Alleles.split` takes them."""
+
+    @abstractmethod
+    def _parsed(self, record: Record) -> cyvcf2.Variant: ...
 
     @abstractmethod
     def _try_index(self, path: Path, index: Path) -> bool: ...
@@ -229,56 +270,27 @@ class VariantFile(ABC):
         """Write a copy, and then a better one for as long as it cannot be indexed."""
 
     @abstractmethod
-    def _open(self, path: Path, index: Path) -> Any:
-        """A handle for `fetch`."""
-
-    @abstractmethod
-    def _indexed_contigs(self, handle: Any) -> list[str]: ...
-
-    @abstractmethod
-    def fetch(self, handle: Any, contig: str, start: int, end: int) -> Iterator[Record]:
-        """A region's records, perhaps after some that start before it."""
-
-    @abstractmethod
-    def alleles(self, records: Sequence[Record]) -> Alleles: ...
-
-    @abstractmethod
-    def decode(
-        self,
-        contig: str,
-        records: Sequence[Record],
-        fields: tuple[str, ...],
-        columns: np.ndarray,
-        calls: Calls,
-    ) -> None:
-        """Fill the rows that have PASSED, for the samples at `columns` (uint32)."""
+    def _open(self, path: Path, index: Path) -> Indexed: ...
 
 
-@dataclass(frozen=True)
 class _Reader:
-    file: VariantFile
-    handles: Handles[Any]
-    contigs: list[str]
-    columns: np.ndarray
-    filters: VariantFilters
-
-    @property
-    def width(self) -> int:
-        return len(self.file.samples)
+    def __init__(
+        self, file: VariantFile, indexed: Indexed, columns: np.ndarray, filters: VariantFilters
+    ) -> None:
+        self.contigs, self.width = indexed.contigs, len(file.samples)
+        self._file, self._indexed, self._columns, self._filters = file, indexed, columns, filters
 
     def records(self, contig: str, start: int, end: int) -> Iterator[Record]:
-        with self.handles.borrow() as handle, reading(self.file.path, f"after {contig}:{start}: "):
-            for record in self.file.fetch(handle, contig, start, end):
+        with reading(self._file.path, f"after {contig}:{start}: "):
+            for record in self._indexed.fetch(contig, start, end):
                 # A long deletion overlaps regions after that of its position.
                 if record[0] >= start:
                     yield record
 
     def decode(self, contig: str, records: Sequence[Record]) -> Calls:
-        with reading(self.file.path, f"at or after {contig}:{records[0][0]}: "):
-            alleles = self.file.alleles(records)
-        calls = Calls.blank(alleles, alleles.reasons(self.filters), len(self.columns))
-        fields = FIELDS if self.filters.dosage_field == "auto" else (self.filters.dosage_field,)
-        self.file.decode(contig, records, fields, self.columns, calls)
+        alleles = self._file.alleles(contig, records)
+        calls = Calls.blank(alleles, alleles.reasons(self._filters), len(self._columns))
+        self._file.decode(contig, records, self._filters.dosage_field, self._columns, calls)
         return calls
 
 

@@ -18,7 +18,7 @@ from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import contig_key, count_autosomes
 from hbiqtl.genome.places import CONTIG_SPAN
 from hbiqtl.inputs.files import first_bytes
-from hbiqtl.inputs.genotypes.calls import COLUMNS, HAPLOID_CALL, Alleles, Calls, Handles, Record
+from hbiqtl.inputs.genotypes.calls import COLUMNS, HAPLOID_CALL, Alleles, Calls, Record
 from hbiqtl.inputs.genotypes.damage import damaged
 from hbiqtl.inputs.genotypes.filters import PASSED
 from hbiqtl.inputs.genotypes.order import RecordOrder
@@ -66,7 +66,7 @@ class PlinkSet:
     @property
     def contigs(self) -> list[str]:
         names = (batch["CHROM"].unique().to_pylist() for batch in self.variants.batches())
-        return list(dict.fromkeys(name for part in names for name in part))
+        return list(dict.fromkeys(name for own in names for name in own))
 
     @property
     def autosomes(self) -> int | None:
@@ -204,7 +204,7 @@ class _PlinkReader(RecordOrder):
         self._columns = subset.searchsorted(columns).astype(np.uint32)
         counts = stem.with_suffix(".alts.npy")
         n_alts = np.load(counts, "r") if counts.exists() else None
-        self._files = Handles(lambda: _Pgen(source.path, len(source.samples), subset, n_alts))
+        self._file = _Pgen(source.path, len(source.samples), subset, n_alts)
         self._autosomes = source.autosomes or count_autosomes(self.contigs)
         # The format has no ploidy. Whoever may be haploid is left out of the Hardy-Weinberg test.
         self._haploid_on_x = ~np.array(source.is_female)[columns]
@@ -220,11 +220,10 @@ class _PlinkReader(RecordOrder):
         alleles = Alleles.split(rows["POS"].to_numpy(), rows.select(COLUMNS).columns)
         calls = Calls.blank(alleles, alleles.reasons(self._filters), self.width)
         wanted, only_calls = calls.reasons == PASSED, self._filters.dosage_field == "GT"
-        with self._files.borrow() as file:
-            for allele in np.unique(alleles.number[wanted]).tolist():
-                chosen = np.flatnonzero(wanted & (alleles.number == allele))
-                copies = file.copies(numbers[alleles.record[chosen]], allele, only_calls)
-                _place(copies, chosen, self._columns, calls.values)
+        for allele in np.unique(alleles.number[wanted]).tolist():
+            chosen = np.flatnonzero(wanted & (alleles.number == allele))
+            copies = self._file.copies(numbers[alleles.record[chosen]], allele, only_calls)
+            _place(copies, chosen, self._columns, calls.values)
         if contig_key(contig, self._autosomes) == "X":
             calls.ploidy[:, self._haploid_on_x] = HAPLOID_CALL
         return calls

@@ -37,7 +37,7 @@ _MAX_HAPLOID_DOSAGE = 1.01
 # To tell males from dosages alone, a female must be expected to exceed 1 at this many places.
 _MIN_EXPECTED = 20
 # A kind of cell that makes up less of a person's is a stray, or lies in another species' PAR.
-_MIN_SHARE = 0.15
+_MIN_FRACTION = 0.15
 _WHOLLY_HAPLOID = ("Y", "MT", "W")
 
 
@@ -90,7 +90,7 @@ class Ploidy:
         # A file may hold only an end of the contig.
         main = next((zone for zone in (zones[_CORE], *zones) if zone.has_records), zones[_CORE])
         if main.haploid_calls.any() or not self.infer_males:
-            haploids = main.haploid_calls > _MIN_SHARE * main.diploid_calls
+            haploids = main.haploid_calls > _MIN_FRACTION * main.diploid_calls
         elif self.key in _WHOLLY_HAPLOID:
             haploids = np.ones(self.n_samples, bool)
         else:
@@ -104,7 +104,7 @@ class Ploidy:
         if zone.diploid_calls.any():
             return np.zeros(self.n_samples, bool)
         found, expected = zone.bare_above_one, zone.expected_above_one
-        males = (zone.bare_dosages > 0) & (found <= _MIN_SHARE * expected)
+        males = (zone.bare_dosages > 0) & (found <= _MIN_FRACTION * expected)
         if males.any() and (expected < _MIN_EXPECTED or found[males].any()):
             raise InputError(
                 f"{self.path}: {males.sum():,} of {self.n_samples:,} samples seldom or never have "

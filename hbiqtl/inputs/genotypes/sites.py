@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.genome.contigs import HUMAN_AUTOSOMES, contig_key
-from hbiqtl.inputs.genotypes.calls import FIELDS, HAPLOID_DOSAGE, Calls, Record, batches
-from hbiqtl.inputs.genotypes.damage import reading
+from hbiqtl.inputs.genotypes.calls import HAPLOID_DOSAGE, Alleles, Calls, Record, batches
 from hbiqtl.inputs.genotypes.files import variant_file
 from hbiqtl.inputs.genotypes.filters import PASSED
 from hbiqtl.inputs.genotypes.htslib import VariantFile
@@ -36,14 +35,15 @@ def iter_sites(path: Path, autosomes: int = HUMAN_AUTOSOMES) -> Iterator[SiteBat
         for contig, record in batch:
             by_contig[contig].append(record)
         for contig, records in by_contig.items():
-            yield SiteBatch(contig_key(contig, autosomes), *_sites(file, contig, records))
+            alleles = file.alleles(contig, records)
+            ref, alt = alleles.labels["REF"], alleles.labels["ALT"]
+            af = _frequencies(file, contig, records, alleles)
+            yield SiteBatch(contig_key(contig, autosomes), alleles.pos, ref, alt, af)
 
 
-def _sites(
-    file: VariantFile, contig: str, records: list[Record]
-) -> tuple[np.ndarray, pa.Array, pa.Array, np.ndarray]:
-    with reading(file.path, f"at or after {contig}:{records[0][0]}: "):
-        alleles = file.alleles(records)
+def _frequencies(
+    file: VariantFile, contig: str, records: list[Record], alleles: Alleles
+) -> np.ndarray:
     af = alleles.numbers("AF", shared=False)
     with np.errstate(divide="ignore", invalid="ignore"):
         if np.isnan(af).any():
@@ -53,8 +53,8 @@ def _sites(
         af = af.astype(np.float64).round(7)
         if file.samples and (unknown := np.isnan(af)).any():
             calls = Calls.blank(alleles, np.where(unknown, PASSED, 0), len(file.samples))
-            file.decode(contig, records, FIELDS, np.arange(len(file.samples), dtype="u4"), calls)
+            file.decode(contig, records, "auto", np.arange(len(file.samples), dtype="u4"), calls)
             values, halved = calls.values[unknown], calls.ploidy[unknown] == HAPLOID_DOSAGE
             values[halved] = np.minimum(2 * values[halved], 2)
             af[unknown] = np.nansum(values, 1, float) / (2 * (~np.isnan(values)).sum(1))
-    return alleles.pos, alleles.labels["REF"], alleles.labels["ALT"], af
+    return af

@@ -8,7 +8,7 @@ from hbiqtl.inputs.genotypes.calls import MAX_POSITION, Reader
 _SMALLEST_BIN = 1 << 14
 
 
-class Span(NamedTuple):
+class Region(NamedTuple):
     contig: str
     start: int
     end: int
@@ -27,15 +27,15 @@ def extent(
     return None
 
 
-def divide(spans: list[Span], places: float) -> list[Span]:
-    """About this many spans, cut at the edges of an index's bins, where reading starts quickest."""
-    step = sum(span.end - span.start + 1 for span in spans) / places
+def divide(regions: list[Region], places: float) -> list[Region]:
+    """About this many regions, cut at the edges of an index's bins, where reading is quickest."""
+    step = sum(region.end - region.start + 1 for region in regions) / places
     unit = _SMALLEST_BIN
     while unit * 8 <= 1.5 * step:
         unit *= 8
     step = max(1, round(step / unit)) * unit
     return [
-        Span(contig, max(start, edge + 1), min(end, edge + step))
-        for contig, start, end in spans
+        Region(contig, max(start, edge + 1), min(end, edge + step))
+        for contig, start, end in regions
         for edge in range((start - 1) // unit * unit, end, step)
     ]

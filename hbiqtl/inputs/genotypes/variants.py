@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,25 +41,6 @@ class Variants:
         ids, ref, alt = (column.take(rows) for column in (self.ids, self.ref, self.alt))
         pos, af, dosages = self.pos[indices], self.af[indices], self.dosages[indices]
         return Variants(pos, ids, ref, alt, af, dosages, self.dropped, self.contig)
-
-    @staticmethod
-    def concatenate(parts: Sequence["Variants"]) -> "Variants":
-        """One or more parts end to end. `contig` is empty if theirs differ."""
-        dropped = {
-            reason: np.concatenate([p.dropped[reason] for p in parts if reason in p.dropped])
-            for reason in REASONS
-            if any(reason in part.dropped for part in parts)
-        }
-        return Variants(
-            np.concatenate([part.pos for part in parts]),
-            pa.concat_arrays([part.ids for part in parts]),
-            pa.concat_arrays([part.ref for part in parts]),
-            pa.concat_arrays([part.alt for part in parts]),
-            np.concatenate([part.af for part in parts]),
-            np.concatenate([part.dosages for part in parts]),
-            dropped,
-            parts[0].contig if len({part.contig for part in parts}) == 1 else "",
-        )
 
 
 def collect(

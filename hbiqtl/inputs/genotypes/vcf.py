@@ -4,7 +4,6 @@ import codecs
 import heapq
 import io
 import itertools
-import os
 import re
 import tempfile
 import zlib
@@ -13,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
+import cyvcf2
 import deflate
 import numpy as np
 import pyarrow as pa
@@ -21,8 +21,8 @@ import pysam
 
 from hbiqtl.errors import InputError, shown
 from hbiqtl.inputs.genotypes import samples, short_cuts
-from hbiqtl.inputs.genotypes.calls import Alleles, Calls, Record
-from hbiqtl.inputs.genotypes.damage import damaged, no_line_end, reading
+from hbiqtl.inputs.genotypes.calls import Calls, Record
+from hbiqtl.inputs.genotypes.damage import damaged, no_line_end
 from hbiqtl.inputs.genotypes.filters import PASSED
 from hbiqtl.inputs.genotypes.htslib import MAX_BLOCK_BYTES, VariantFile, content, first_content
 
@@ -70,9 +70,8 @@ class Vcf(VariantFile):
                     raise damaged(self.path, f"the line {text} has no valid CHROM and POS")
                 yield place[1].decode(), (int(place[2]), line.rstrip(b"\r\n") + b"\n"), raw
 
-    def _format(self, contig: str, record: Record) -> list[str]:
-        with self.reading_record(contig, record[0]):
-            return samples.parse(record[1], len(self.samples)).FORMAT
+    def _parsed(self, record: Record) -> cyvcf2.Variant:
+        return samples.parse(record[1], len(self.samples))
 
     def _try_index(self, path: Path, index: Path) -> bool:
         try:
@@ -93,20 +92,45 @@ class Vcf(VariantFile):
                     file.write(line)
             yield
 
-    def _open(self, path: Path, index: Path) -> pysam.TabixFile:
-        with reading(path):
-            return pysam.TabixFile(
-                str(path.absolute()), index=str(index.absolute()), encoding=_BYTES
-            )
+    def _open(self, path: Path, index: Path) -> "_Tabix":
+        return _Tabix(path.absolute(), index.absolute())
 
-    def _indexed_contigs(self, handle: pysam.TabixFile) -> list[str]:
-        return list(handle.contigs)
+    def _columns(self, records: Sequence[Record]) -> list[pa.Array]:
+        # Copying the samples too would take most of the time.
+        heads = [site[0] for _, line in records if (site := _SITE.match(line))]
+        cells = pc.split_pattern(pa.array(heads, pa.binary()), "\t", max_splits=8)
+        return [pc.list_element(cells, place) for place in (2, 3, 4, 6, 7)]
 
-    def fetch(self, handle: pysam.TabixFile, contig: str, start: int, end: int) -> Iterator[Record]:
+    def _short_cut(
+        self, records: Sequence[Record], use_ds: bool, columns: np.ndarray, calls: Calls
+    ) -> np.ndarray:
+        alleles, left, lines = calls.alleles, calls.reasons == PASSED, [line for _, line in records]
+        short_cuts.decode(
+            np.frombuffer(b"".join([*lines, bytes(short_cuts.WORD_BYTES)]), np.uint8),
+            np.cumsum([0, *map(len, lines)]),
+            use_ds,
+            (alleles.record, alleles.number, alleles.n_alts),
+            len(self.samples),
+            columns,
+            left,
+            calls.values,
+            calls.ploidy,
+        )
+        return left
+
+
+class _Tabix:
+    """pysam finds a region's first line only, so several regions can be read at once."""
+
+    def __init__(self, path: Path, index: Path) -> None:
+        self._path, self._file = path, pysam.TabixFile(str(path), index=str(index), encoding=_BYTES)
+        self.contigs = list(self._file.contigs)
+
+    def fetch(self, contig: str, start: int, end: int) -> Iterator[Record]:
         prefix = f"{contig}\t".encode(_BYTES)
         at = len(prefix)
-        for first in itertools.islice(handle.fetch(contig, start - 1, end), 1):
-            others = _lines_from(Path(os.fsdecode(handle.filename)), handle.tell())
+        for first in itertools.islice(self._file.fetch(contig, start - 1, end), 1):
+            others = _lines_from(self._path, self._file.tell())
             for line in itertools.chain([f"{first}\n".encode(_BYTES)], others):
                 if line.startswith(prefix):
                     if (pos := int(line[at : line.index(b"\t", at)])) > end:
@@ -114,42 +138,6 @@ class Vcf(VariantFile):
                     yield pos, line
                 elif line.strip() and not line.startswith(b"#"):
                     return
-
-    def alleles(self, records: Sequence[Record]) -> Alleles:
-        pos, lines = zip(*records, strict=True)
-        # Copying the samples too would take most of the time.
-        heads = [site[0] for site in map(_SITE.match, lines) if site]
-        cells = pc.split_pattern(pa.array(heads, pa.binary()), "\t", max_splits=8)
-        return Alleles.split(pos, [pc.list_element(cells, place) for place in (2, 3, 4, 6, 7)])
-
-    def decode(
-        self,
-        contig: str,
-        records: Sequence[Record],
-        fields: tuple[str, ...],
-        columns: np.ndarray,
-        calls: Calls,
-    ) -> None:
-        alleles, left, n_samples = calls.alleles, calls.reasons == PASSED, len(self.samples)
-        lines = [line for _, line in records]
-        short_cuts.decode(
-            np.frombuffer(b"".join([*lines, bytes(short_cuts.WORD_BYTES)]), np.uint8),
-            np.cumsum([0, *map(len, lines)]),
-            "DS" in fields,
-            (alleles.record, alleles.number, alleles.n_alts),
-            n_samples,
-            columns,
-            left,
-            calls.values,
-            calls.ploidy,
-        )
-        others = np.flatnonzero(left).tolist()
-        for number, rows in itertools.groupby(others, alleles.record.__getitem__):
-            pos, line = records[number]
-            with self.reading_record(contig, pos):
-                record = samples.parse(line, n_samples)
-                for row in rows:
-                    samples.decode(record, fields, columns, calls, row)
 
 
 def _lines_from(path: Path, offset: int) -> Iterator[bytes]:
@@ -191,13 +179,13 @@ def _sorted(lines: Iterable[bytes], folder: Path) -> Iterator[bytes]:
         return contig, int(pos)
 
     with ExitStack() as stack:
-        parts, held, size = [], [], 0
+        runs, held, size = [], [], 0
         for line in lines:
             held.append(line)
             size += len(line)
             if size > _SORT_BYTES:
-                parts.append(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
-                parts[-1].writelines(sorted(held, key=place))
-                parts[-1].seek(0)
+                runs.append(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
+                runs[-1].writelines(sorted(held, key=place))
+                runs[-1].seek(0)
                 held, size = [], 0
-        yield from heapq.merge(*parts, sorted(held, key=place), key=place)
+        yield from heapq.merge(*runs, sorted(held, key=place), key=place)
