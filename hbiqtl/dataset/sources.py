@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import Settings
 from hbiqtl.store.cache import Cache
-from hbiqtl.store.fingerprints import Fingerprint
-from hbiqtl.store.run import Moves
+from hbiqtl.store.fingerprints import Fingerprint, Moves
 
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
 

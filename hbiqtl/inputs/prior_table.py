@@ -19,6 +19,7 @@ _LABELS = {
     "ref": ("REF",),
     "alt": ("ALT",),
 }
+_POS_NAMES = ("pos", "snp_pos", "variant_pos")
 MIN_IDS_TO_JUDGE = 20
 _ALLELE_NAMES = f"{NAMES['effect_allele']} {NAMES['other_allele']}".split()
 
@@ -52,8 +53,7 @@ class PriorTable:
         if find(*_ALLELE_NAMES) is not None or not any_holds(ids, "second"):
             self._text |= {role: require(*_LABELS[role]) for role in ("ref", "alt")}
         self._numbers = [require(f"{s}_{t}") for s in ("beta", "p") for t in self.cell_types]
-        position = find("pos", "snp_pos", "variant_pos")
-        self._numbers += [] if position is None else [position]
+        self._numbers += [] if find(*_POS_NAMES) is None else [require(*_POS_NAMES)]
 
     def estimated_rows(self) -> int:
         return self._table.estimated_rows()

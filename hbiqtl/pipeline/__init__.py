@@ -66,10 +66,10 @@ def _commands(settings: Run) -> list[str]:
     if settings.only:
         return [name for name in STEPS if name in settings.only]
     first, last = settings.first or STEPS[0], settings.last or STEPS[-1]
-    span = STEPS[STEPS.index(first) : STEPS.index(last) + 1]
-    if not span:
+    between = STEPS[STEPS.index(first) : STEPS.index(last) + 1]
+    if not between:
         raise InputError(f"--first {first} comes after --last {last}.")
-    return [name for name in span if name not in FROM_FIT or name in settings.named()]
+    return [name for name in between if name not in FROM_FIT or name in settings.named()]
 
 
 def _with_options(step: Step, settings: Run) -> Step:
@@ -116,8 +116,7 @@ def _require_same_scan(steps: list[Step], described: list[Step]) -> None:
         return
     on_run = any(getattr(step.settings, "run", None) == fit.target for step in steps)
     prepares = any(step.command == "prepare" for step in steps) and not fit.settings.overwrite
-    inputs = [path for paths in fit.settings.input_files().values() for path in paths]
-    if (on_run or prepares) and all(path.exists() for path in inputs):
+    if (on_run or prepares) and all(path.exists() for path in fit.inputs):
         fit.stage.module.require_same_scan(fit.settings)
 
 
@@ -130,8 +129,7 @@ def _is_current(step: Step, described: list[Step]) -> bool:
         path.resolve().is_relative_to(step.target.resolve())
         for other in described
         if other.command not in FROM_FIT and other.target.exists()
-        for paths in other.settings.input_files().values()
-        for path in paths
+        for path in other.inputs
     )
     if is_read and not step.settings.overwrite and step.is_current(any_version=True):
         log.info("[%s] is kept from an older hbiqtl; --overwrite computes it anew", step.command)
@@ -143,8 +141,7 @@ def _plan(steps: list[Step], described: list[Step]) -> Result:
     rows = []
     changing: list[Path] = []
     for step in steps:
-        read = [path for paths in step.settings.input_files().values() for path in paths]
-        read += [step.settings.run] if hasattr(step.settings, "run") else []
+        read = step.inputs + ([step.settings.run] if hasattr(step.settings, "run") else [])
         waits = any(not p.exists() or any(map(p.resolve().is_relative_to, changing)) for p in read)
         current = not waits and _is_current(step, described)
         if not current and step.command not in FROM_FIT:

@@ -29,13 +29,17 @@ class Step(NamedTuple):
         """The file or folder that it writes."""
         return getattr(self.settings, "out", None) or self.settings.run
 
+    @property
+    def inputs(self) -> list[Path]:
+        return [path for paths in self.settings.input_files().values() for path in paths]
+
     def is_current(self, any_version: bool = False) -> bool:
         """Whether its results are there, from these settings and unchanged inputs."""
         match self.stage.makes:
             case "nothing":
                 return False
             case "scan":
-                return self.stage.module.is_done(self.settings)
+                return self.stage.module.is_current(self.settings)
             case "file":
                 return OutputFile(self.settings).is_current(any_version)
             case _:

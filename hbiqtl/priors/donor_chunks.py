@@ -47,6 +47,8 @@ class DonorChunk:
     contig: str
     start: int
     stop: int
+    first_pos: int
+    last_pos: int
     seen: int
     """The last position that an earlier chunk's windows hold."""
 

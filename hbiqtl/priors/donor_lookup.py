@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.dataset.cpgs import Cpgs
-from hbiqtl.genome.places import between, window_bounds
-from hbiqtl.inputs.alleles import match_variants
+from hbiqtl.genome.places import between, equal_pairs, window_bounds
+from hbiqtl.inputs.alleles import Match, match_variants
 from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.models.priors.adjustment import Adjustment, prior_moments
 from hbiqtl.models.priors.regression import SortedType
@@ -16,7 +16,7 @@ from hbiqtl.models.scale import beta_values, mixing_divisor
 from hbiqtl.models.scan.design import Design, make_design
 from hbiqtl.models.scan.emiwls import Prior
 from hbiqtl.priors.folder import PriorsFolder, integers_of
-from hbiqtl.priors.matching import all_with, in_batch, match_sites
+from hbiqtl.priors.matching import in_batch, match_sites
 from hbiqtl.scan.batch import PairPriors
 from hbiqtl.scan.locus import Batch, Locus
 from hbiqtl.store.tables import column_of, rows_of
@@ -73,20 +73,27 @@ class DonorPriors:
     def shares_variants(self, cpg: Cpgs, ours: Variants) -> bool:
         """Whether the donors have a fair share of the variants in one CpG's window."""
         for theirs in self._tables_near(cpg, "variants"):
-            pos = integers_of(theirs, "pos")
-            own = slice(*map(int, between(pos, ours.pos[0], ours.pos[-1])))
-            ref, alt = column_of(theirs, "ref")[own], column_of(theirs, "alt")[own]
-            match = match_variants(ours.pos, ours.ref, ours.alt, pos[own], ref, alt)
-            if (match.index >= 0).sum() > MIN_SHARED_VARIANTS * min(len(ours), len(ref)):
+            own, match = _match(ours, slice(None), theirs)
+            if (match.index >= 0).sum() > MIN_SHARED_VARIANTS * min(
+                len(ours), own.stop - own.start
+            ):
                 return True
         return False
 
     def _tables_near(self, cpgs: Cpgs, name: str) -> Iterator[pa.Table]:
-        for part in self.folder.parts_near(cpgs.contig, cpgs.pos[0], cpgs.pos[-1]):
-            yield self.folder.data.read(f"{part}.{name}")
+        for chunk in self.folder.chunks_near(cpgs.contig, cpgs.pos[0], cpgs.pos[-1]):
+            yield self.folder.data.read(f"{chunk}.{name}")
 
     def for_locus(self, locus: Locus) -> "DonorLocus":
         return DonorLocus(self, locus)
+
+
+def _match(ours: Variants, rows: slice, theirs: pa.Table) -> tuple[slice, Match]:
+    """The donors' variants that lie among ours, and the place in those of each of our `rows`."""
+    pos = integers_of(theirs, "pos")
+    own = slice(*map(int, between(pos, ours.pos[0], ours.pos[-1])))
+    ref, alt = column_of(theirs, "ref")[own], column_of(theirs, "alt")[own]
+    return own, match_variants(ours.pos[rows], ours.ref[rows], ours.alt[rows], pos[own], ref, alt)
 
 
 class DonorLocus:
@@ -94,6 +101,7 @@ class DonorLocus:
 
     def __init__(self, source: DonorPriors, locus: Locus) -> None:
         self.types, self._locus, folder = source.types, locus, source.folder
+        self._numbers = [kind.number for kind in self.types]
         self.window: int = folder.notes["window"]
         cpgs, variants, count = locus.cpgs, locus.variants, len(self.types)
         self.values = [np.full((len(cpgs), len(t.columns)), np.nan) for t in self.types]
@@ -103,11 +111,13 @@ class DonorLocus:
         self._sign = np.zeros(len(variants), np.int8)
         self._placed = np.zeros(len(variants), bool)
         reach, strong = locus.dataset.window, [np.empty((2, 0), np.int64)]
-        for part in folder.parts_near(cpgs.contig, cpgs.pos[0] - reach, cpgs.pos[-1] + reach):
-            site_of = self._take_sites(folder.data.read(f"{part}.sites"))
-            variant_of = self._take_variants(folder.data.read(f"{part}.variants"))
+        for chunk in folder.chunks_near(cpgs.contig, cpgs.pos[0] - reach, cpgs.pos[-1] + reach):
+            site_of = self._take_sites(folder.data.read(f"{chunk}.sites"))
+            variant_of = self._take_variants(folder.data.read(f"{chunk}.variants"))
             if (site_of >= 0).any():
-                strong.append(self._strong(folder.data.read(f"{part}.strong"), site_of, variant_of))
+                strong.append(
+                    self._strong(folder.data.read(f"{chunk}.strong"), site_of, variant_of)
+                )
         cpg, variant = np.hstack(strong)
         self.strong = np.divmod(np.unique(cpg * len(variants) + variant), max(len(variants), 1))
         self.present = np.column_stack([~np.isnan(own).all(axis=1) for own in self.values])
@@ -123,7 +133,7 @@ class DonorLocus:
         own = np.flatnonzero(found >= 0)
         for kind, values in zip(self.types, self.values, strict=True):
             values[own] = rows_of(sites, f"values_{kind.number}")[found[own]]
-        flat, numbers = rows_of(sites, "correlation"), [kind.number for kind in self.types]
+        flat, numbers = rows_of(sites, "correlation"), self._numbers
         size = round(flat.shape[1] ** 0.5)
         self.correlation[own] = flat.reshape(-1, size, size)[found[own]][:, numbers][..., numbers]
         return found
@@ -134,9 +144,7 @@ class DonorLocus:
         if not len(ours) or not len(pos):
             return found
         a = slice(*map(int, between(ours.pos, pos[0], pos[-1])))
-        b = slice(*map(int, between(pos, ours.pos[0], ours.pos[-1])))
-        ref, alt = column_of(theirs, "ref")[b], column_of(theirs, "alt")[b]
-        match = match_variants(ours.pos[a], ours.ref[a], ours.alt[a], pos[b], ref, alt)
+        b, match = _match(ours, a, theirs)
         found[a] = np.where(match.index >= 0, match.index + b.start, -1)
         own = np.flatnonzero(found >= 0)
         self._placed[a] |= np.isin(ours.pos[a], pos[b])
@@ -144,14 +152,13 @@ class DonorLocus:
         self._dosages[own] = rows_of(theirs, "dosages").take(found[own], axis=0)
         flipped = own[self._sign[own] < 0]
         self._dosages[flipped] = 2 - self._dosages[flipped]
-        numbers = [kind.number for kind in self.types]
-        self.usable[own] = rows_of(theirs, "usable").take(found[own], axis=0)[:, numbers]
+        self.usable[own] = rows_of(theirs, "usable").take(found[own], axis=0)[:, self._numbers]
         return found
 
     def _strong(self, pairs: pa.Table, site_of: np.ndarray, variant_of: np.ndarray) -> np.ndarray:
-        used = np.isin(integers_of(pairs, "type"), [kind.number for kind in self.types])
-        pair, cpg = all_with(site_of, integers_of(pairs, "site")[used])
-        kept, variant = all_with(variant_of, integers_of(pairs, "variant")[used][pair])
+        used = np.isin(integers_of(pairs, "type"), self._numbers)
+        pair, cpg = equal_pairs(integers_of(pairs, "site")[used], site_of)
+        kept, variant = equal_pairs(integers_of(pairs, "variant")[used][pair], variant_of)
         return np.array([cpg[kept], variant])
 
     def counts(self, seen: int) -> dict[str, int]:
@@ -198,14 +205,9 @@ class DonorBatch:
             cells = SortedType.of(kind.design, m_scale, self._mixing_scale(m_scale, present))
             row = (np.cumsum(present) - 1)[cpg[pairs]]
             effects = cells.effects(donors.dosages[k], row, variant[pairs])
-            moments = prior_moments(
-                effects.weights(kind.adjustment), effects.beta[0], effects.se[0]
-            )
-            mean[pairs, kind.place], variance[pairs, kind.place] = moments
-            beta[pairs, kind.place], se[pairs, kind.place] = (
-                effects.beta[1],
-                effects.likelihood_se(),
-            )
+            weights, at = effects.weights(kind.adjustment), (pairs, kind.place)
+            mean[at], variance[at] = prior_moments(weights, effects.beta[0], effects.se[0])
+            beta[at], se[at] = effects.beta[1], effects.likelihood_se()
         correlation, group = self._correlations()
         return PairPriors(Prior(mean, variance, correlation, group[cpg] * near), beta, se)
 

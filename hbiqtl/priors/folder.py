@@ -1,9 +1,9 @@
 """A priors folder.
 
-    stages/priors.json    the record: types, donors' IDs, counts, and where each part lies
+    stages/priors.json    types, donors' IDs, counts, and where each chunk lies (`parts`)
     priors/               readable by its owner only
         types.npz         per type, the covariates' basis and the adjustment
-        N.sites.arrow     a part's CpGs: each type's M-values, and R
+        N.sites.arrow     a chunk's CpGs: each type's M-values, and R
         N.variants.arrow  the variants in their windows, with the donors' dosages
         N.strong.arrow    the pairs with a weight of at least a half
         pairs.arrow, probes.arrow    instead of all those, from summary statistics
@@ -93,8 +93,8 @@ class PriorsFolder:
         if not is_intact(Folder(path)):
             raise InputError(f"{path}: some files are absent or cut short. Run `priors` again.")
 
-    def parts_near(self, contig: str, low: int, high: int) -> Iterator[int]:
-        """The parts with a CpG's window between these positions."""
+    def chunks_near(self, contig: str, low: int, high: int) -> Iterator[int]:
+        """The chunks with a CpG's window between these positions."""
         window = self.notes["window"]
         for number, (own_contig, first, last) in enumerate(self.notes["parts"]):
             if own_contig == contig and first - window <= high and low <= last + window:

@@ -74,16 +74,15 @@ def from_donors(
         }
 
     build = Build(settings, replace(genotypes), types, scratch / "sites.arrow", data)
-    parts, spans, needed = _plan(build, indexes)
+    chunks, needed = _plan(build, indexes)
     cpgs, tests, histogram = 0, 0, 0
     variants: Counter[str] = Counter()
-    for tally in run_tasks(
-        store_chunk, [(build, p) for p in parts], settings, "Sorted cells", needed
-    ):
+    to_store = [(build, chunk) for chunk in chunks]
+    for tally in run_tasks(store_chunk, to_store, settings, "Sorted cells", needed):
         cpgs, tests, histogram = cpgs + tally.cpgs, tests + tally.tests, histogram + tally.histogram
         variants += tally.variants
     adjustments = _adjustments(settings, np.asarray(tests), np.asarray(histogram), variants)
-    tasks = [(build, part, adjustments) for part in parts]
+    tasks = [(build, chunk, adjustments) for chunk in chunks]
     strong = sum(run_tasks(select_chunk, tasks, settings, "Weights", needed))
 
     arrays: dict[str, np.ndarray] = {}
@@ -101,7 +100,7 @@ def from_donors(
         "as_is": settings.scale == "as-is",
         "window": settings.window,
         "variants": dict(sorted(variants.items())),
-        "parts": spans,
+        "parts": [(chunk.contig, chunk.first_pos, chunk.last_pos) for chunk in chunks],
     }
 
 
@@ -141,10 +140,8 @@ def _testable(
     return {cpgs.contig: cpgs for cpgs in Cpgs.by_contig(index)}, skipped
 
 
-def _plan(
-    build: Build, indexes: list[dict[str, Cpgs]]
-) -> tuple[list[DonorChunk], list[tuple[str, int, int]], int]:
-    """Write the sites of all types together. Returns parts, their spans, and a worker's bytes."""
+def _plan(build: Build, indexes: list[dict[str, Cpgs]]) -> tuple[list[DonorChunk], int]:
+    """Write the sites of all types together. Returns the chunks, and a worker's bytes."""
     contigs, tables, window = [], [], build.settings.reach()
     for contig in sorted({contig for index in indexes for contig in index}):
         sites = _union([index[contig] for index in indexes if contig in index])
@@ -161,16 +158,15 @@ def _plan(
     # A worker holds the dosages several times over, once in double precision.
     width = 3 * len(build.genotypes.samples)
     variants = build.genotypes.decode(contigs, window, build.settings)
-    chunks = plan_chunks((window_bounds(variants[c.contig], c.pos, window) for c in contigs), width)
+    plan = plan_chunks((window_bounds(variants[c.contig], c.pos, window) for c in contigs), width)
     ends, pos = np.cumsum([len(c) for c in contigs]), np.concatenate([c.pos for c in contigs])
-    parts: list[DonorChunk] = []
-    spans: list[tuple[str, int, int]] = []
-    for number, chunk in enumerate(chunks):
-        contig = contigs[np.searchsorted(ends, chunk.start, "right")].contig
-        seen = spans[-1][2] + window if spans and spans[-1][0] == contig else -1
-        parts.append(DonorChunk(number, contig, chunk.start, chunk.stop, seen))
-        spans.append((contig, int(pos[chunk.start]), int(pos[chunk.stop - 1])))
-    return parts, spans, worker_bytes(chunks, width)
+    chunks: list[DonorChunk] = []
+    for number, (start, stop, *_) in enumerate(plan):
+        contig = contigs[np.searchsorted(ends, start, "right")].contig
+        seen = chunks[-1].last_pos + window if chunks and chunks[-1].contig == contig else -1
+        first, last = int(pos[start]), int(pos[stop - 1])
+        chunks.append(DonorChunk(number, contig, start, stop, first, last, seen))
+    return chunks, worker_bytes(plan, width)
 
 
 def _union(types: Sequence[Cpgs]) -> Cpgs:

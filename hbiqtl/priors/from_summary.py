@@ -36,8 +36,9 @@ log = logging.getLogger(__name__)
 BUCKET_ROWS = 1_000_000
 MAX_BUCKETS = 500
 """Each is an open file."""
-SMALLEST_P = 1e-300
-MIN_SHARE_ABOVE_HALF = 0.1
+MAX_KEY = 2**63 - 1
+MIN_P = 1e-300
+MIN_FRACTION_ABOVE_HALF = 0.1
 """About half of a whole scan's p-values are above 0.5. A table with under this was filtered."""
 PAIR = ["cpg_id", "variant_id", "pos", "ref", "alt"]
 
@@ -78,11 +79,8 @@ def build(settings: Priors, path: Path, data: PriorsData, scratch: Path) -> dict
             )
             writer.write_table(pairs)
             bucket.unlink()
-    index: dict[str, list[Any]] = {
-        "key": [*keys, [np.iinfo(np.int64).max]],
-        "start": [*starts, [rows]],
-    }
-    data.write("probes", {name: pa.array(np.concatenate(parts)) for name, parts in index.items()})
+    key, start = np.hstack([*keys, MAX_KEY]), np.hstack([*starts, rows])
+    data.write("probes", {"key": pa.array(key), "start": pa.array(start)})
     counts = zip(table.cell_types, cpgs.tolist(), adjustments, strong.tolist(), strict=True)
     return {
         "source": "summary",
@@ -98,7 +96,7 @@ def build(settings: Priors, path: Path, data: PriorsData, scratch: Path) -> dict
 def _adjustment(settings: Priors, cell_type: str, histogram: np.ndarray) -> Adjustment:
     listed, path = int(histogram.sum()), settings.summary
     above_half = histogram[: int(np.log(2) / BIN_WIDTH) + 1].sum()
-    if settings.pairs_tested is None and above_half < MIN_SHARE_ABOVE_HALF * listed:
+    if settings.pairs_tested is None and above_half < MIN_FRACTION_ABOVE_HALF * listed:
         raise InputError(
             f"{path}: only {above_half:,} of its {listed:,} p-values for {cell_type} are above "
             "0.5, so it seems to list just the best pairs. Give --pairs-tested, the number before "
@@ -115,11 +113,11 @@ def _adjustment(settings: Priors, cell_type: str, histogram: np.ndarray) -> Adju
 def _partition(table: PriorTable, buckets: list[Path], threads: int) -> np.ndarray:
     """Write each row to the bucket of its probe's key, and return each type's histogram of p."""
     histogram = np.zeros((len(table.cell_types), BINS), int)
-    edges = np.arange(len(buckets)) * (np.iinfo(np.int64).max // len(buckets))
+    edges = np.arange(len(buckets)) * (MAX_KEY // len(buckets))
     with ExitStack() as stack:
         writers = {}
         for block in table.blocks(threads):
-            p = np.maximum(block.p, SMALLEST_P)
+            p = np.maximum(block.p, MIN_P)
             for k, own in enumerate(p.T):
                 histogram[k] += p_histogram(np.log(own[~np.isnan(own)]))
             probes = block.labels["cpg_id"].dictionary_encode()

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hbiqtl.genome.places import between, ranges
+from hbiqtl.genome.places import between, index_in
 from hbiqtl.scan.locus import Batch
 
 
@@ -19,17 +18,9 @@ def match_sites(
     found = np.where(stop > first, first, -1)
     tied = np.flatnonzero(stop - first > 1)
     if len(tied):
-        same = pc.index_in(ids.take(pa.array(tied)), value_set=other_ids)
-        named = np.asarray(same.fill_null(-1), np.int64)
+        named = index_in(ids.take(tied), other_ids)
         found[tied] = np.where((first[tied] <= named) & (named < stop[tied]), named, first[tied])
     return found
-
-
-def all_with(values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every (i, j) with wanted[i] == values[j]."""
-    order = np.argsort(values, kind="stable")
-    owner, place = ranges(*between(values[order], wanted, wanted))
-    return owner, order[place]
 
 
 def in_batch(batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.dataset.cpgs import Cpgs
-from hbiqtl.genome.places import between, ranges
+from hbiqtl.genome.places import between, index_in, ranges
 from hbiqtl.inputs.alleles import Match, match_variants
 from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.inputs.probes import base_ids
@@ -56,16 +56,16 @@ class TablePriors:
         return [] if shared else list(self.places)
 
     def has_data(self, cpgs: Cpgs) -> np.ndarray:
-        first, stop = self._spans(cpgs)
+        first, stop = self._rows_of(cpgs)
         return stop > first
 
     def shares_variants(self, cpg: Cpgs, ours: Variants) -> bool:
         """Whether any of one CpG's rows is for a variant in its window."""
-        (first,), (stop,) = self._spans(cpg)
+        (first,), (stop,) = self._rows_of(cpg)
         return bool((_find_variants(self._data.read("pairs")[first:stop], ours).index >= 0).any())
 
     def for_locus(self, locus: Locus) -> "TableLocus":
-        first, stop = self._spans(locus.cpgs)
+        first, stop = self._rows_of(locus.cpgs)
         block = np.cumsum(stop - first) // BLOCK_ROWS
         bounds = pairwise([0, *np.flatnonzero(np.diff(block)) + 1, len(block)])
         found = [self._look_up(locus, a, first[a:b], stop[a:b]) for a, b in bounds]
@@ -84,8 +84,8 @@ class TablePriors:
         """The rows of the locus's CpGs from `start` on, and how many had other alleles."""
         # Mapped anew, so that earlier pages are let go. `take` would copy the whole file.
         pairs = self._data.read("pairs")
-        spans = [pairs[a:b] for a, b in zip(first, stop, strict=True) if b > a]
-        table = pa.concat_tables(spans or [pairs[:0]]).combine_chunks()
+        listed = [pairs[a:b] for a, b in zip(first, stop, strict=True) if b > a]
+        table = pa.concat_tables(listed or [pairs[:0]]).combine_chunks()
         cpg = start + ranges(first, stop)[0]
         match = _find_variants(table, locus.variants)
         key = cpg * len(locus.variants) + match.index
@@ -101,7 +101,7 @@ class TablePriors:
         sign, is_strong = match.sign[rows], weight.max(axis=1) >= STRONG_WEIGHT
         return _Rows(key[rows], mean * sign[:, None], variance, is_strong, sign), match.mismatched
 
-    def _spans(self, cpgs: Cpgs) -> tuple[np.ndarray, np.ndarray]:
+    def _rows_of(self, cpgs: Cpgs) -> tuple[np.ndarray, np.ndarray]:
         first, stop = self._data.find_probes(base_ids(cpgs.ids).to_pylist())
         for contig in (cpgs.contig, f"chr{cpgs.contig}"):
             absent = np.flatnonzero(first == stop)
@@ -145,8 +145,7 @@ class TableBatch:
 
 def _find_variants(table: pa.Table, ours: Variants) -> Match:
     alleles = column_of(table, "ref"), column_of(table, "alt")
-    named = pc.index_in(column_of(table, "variant_id"), value_set=ours.ids)
-    theirs = np.asarray(named.fill_null(-1), np.int64)
+    theirs = index_in(column_of(table, "variant_id"), ours.ids)
     # A variant whose ID is found is at that variant's position, whatever the table's build.
     pos = np.where(theirs >= 0, np.append(ours.pos, -1)[theirs], integers_of(table, "pos"))
     return match_variants(pos, *alleles, ours.pos, ours.ref, ours.alt)

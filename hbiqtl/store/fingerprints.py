@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -16,6 +18,24 @@ class Fingerprint(TypedDict):
     path: str
     stat: list[int]
     digest: str
+
+
+@dataclass(frozen=True)
+class Moves:
+    """Where recorded paths may have gone."""
+
+    given: dict[str, Path] = field(default_factory=dict)
+    """As --moved says."""
+    folders: Iterable[tuple[Path, Path]] = ()
+    """Where a run or a sheet's folder was, and where it is."""
+
+    def places(self, path: Path) -> list[Path]:
+        """As the user says; or else in place, or moved along with a folder."""
+        for old, new in self.given.items():
+            if path.is_relative_to(Path(old).absolute()):
+                return [new / path.relative_to(Path(old).absolute())]
+        along = (os.path.normpath(now / os.path.relpath(path, was)) for was, now in self.folders)
+        return list(dict.fromkeys([path, *map(Path, along)]))
 
 
 def fingerprint(path: Path, known: Iterable[Fingerprint] = ()) -> Fingerprint:

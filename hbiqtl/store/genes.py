@@ -23,11 +23,11 @@ def annotations_of(
     run: Folder, cpg_ids: pa.Array | pa.ChunkedArray, chunks: Sequence[int] | None = None
 ) -> pa.Table:
     """A row for each of these CpGs, null where nothing is known. chunks: where they all lie."""
-    parts = [schemas.CPG_ANNOTATIONS.empty_table()]
+    tables = [schemas.CPG_ANNOTATIONS.empty_table()]
     if _has(run, CPG_ANNOTATIONS):
         groups = row_groups(run.path / CPG_ANNOTATIONS, only=chunks)
-        parts = [rows.filter(pc.is_in(rows["cpg_id"], cpg_ids)) for rows in groups]
-    known = pa.concat_tables(parts)
+        tables = [rows.filter(pc.is_in(rows["cpg_id"], cpg_ids)) for rows in groups]
+    known = pa.concat_tables(tables)
     return known.take(pc.index_in(cpg_ids, known["cpg_id"])).drop_columns("cpg_id")
 
 

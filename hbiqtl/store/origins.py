@@ -1,6 +1,5 @@
 """What a result came from, and how that differs from what is asked for now."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,14 @@ from typing import Any
 from hbiqtl import __version__
 from hbiqtl.result import Result
 from hbiqtl.settings.base import Settings
-from hbiqtl.store.fingerprints import Fingerprint, digest_of, digests, fingerprint, fingerprint_all
+from hbiqtl.store.fingerprints import (
+    Fingerprint,
+    Moves,
+    digest_of,
+    digests,
+    fingerprint,
+    fingerprint_all,
+)
 
 Origin = dict[str, Any]
 """The part of a record that `origin_of` gives."""
@@ -69,11 +75,12 @@ def is_same(origin: Origin, settings: Settings) -> bool:
     """
     if differences(origin, settings):
         return False
-    moves = {
+    folders = {
         (Path(old["path"]).parent, new.absolute().parent)
         for name, paths in settings.input_files().items()
         for old, new in zip(origin["inputs"][name], paths, strict=True)
     }
+    moves = Moves(folders=[(old, new) for old, new in folders if old != new])
     return all(_is_unchanged(one, moves) for one in origin["inputs"].get(LISTED, []))
 
 
@@ -122,12 +129,8 @@ class OlderResultKept(Exception):
         self.result = Result(summary, path, record.get("notes", {}))
 
 
-def _is_unchanged(listed: Fingerprint, moves: set[tuple[Path, Path]]) -> bool:
-    places = {Path(listed["path"])} | {
-        Path(os.path.normpath(new / os.path.relpath(listed["path"], old)))
-        for old, new in moves
-        if old != new
-    }
+def _is_unchanged(listed: Fingerprint, moves: Moves) -> bool:
+    places = moves.places(Path(listed["path"]))
     found = {fingerprint(place, [listed])["digest"] for place in places if place.exists()}
     return found == {listed["digest"]}
 

@@ -1,9 +1,7 @@
 """A run folder: the scan's record, its plan, and its tables."""
 
 import functools
-import os
 import shutil
-from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +13,7 @@ from hbiqtl.errors import InputError
 from hbiqtl.settings.scan import Scan
 from hbiqtl.store.atomic import PARTIAL_PREFIX, write_json
 from hbiqtl.store.chunks import ChunkedTables, chunk_path
+from hbiqtl.store.fingerprints import Moves
 from hbiqtl.store.folder import Folder, read_record
 from hbiqtl.store.migration import upgrade_scan
 from hbiqtl.store.origins import differences
@@ -32,26 +31,6 @@ class Chunk(NamedTuple):
     cost: int
     variants: int
     """Those in its windows."""
-
-
-@dataclass(frozen=True)
-class Moves:
-    """Where recorded paths may have gone."""
-
-    given: dict[str, Path] = field(default_factory=dict)
-    """As --moved says."""
-    run: tuple[Path, Path] | None = None
-    """Where the run was written, and where it is."""
-
-    def places(self, path: Path) -> list[Path]:
-        """As the user says; or else in place, or moved along with the run."""
-        for old, new in self.given.items():
-            if path.is_relative_to(Path(old).absolute()):
-                return [new / path.relative_to(Path(old).absolute())]
-        if self.run is None:
-            return [path]
-        before, now = self.run
-        return [path, Path(os.path.normpath(now / os.path.relpath(path, before)))]
 
 
 class RunFolder(Folder):
@@ -111,7 +90,7 @@ class RunFolder(Folder):
 
     def moves(self, given: dict[str, Path]) -> Moves:
         scan = self.stored_scan()
-        return Moves(given, (Path(scan["path"]), self.path.resolve()) if scan else None)
+        return Moves(given, [(Path(scan["path"]), self.path.resolve())] if scan else [])
 
     def part(self, table: str, chunk: int) -> Path:
         return chunk_path(self.path, table, chunk)

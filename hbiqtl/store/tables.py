@@ -105,7 +105,7 @@ def rows_of(table: pa.Table, name: str) -> np.ndarray:
 
 
 def column_of(table: pa.Table, name: str) -> pa.Array:
-    """In one piece, and without a copy if it is so already."""
+    """As one array, and without a copy if it is so already."""
     column = table[name]
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
@@ -180,12 +180,12 @@ def rows_where(
     masks = map(wanted, islice(row_groups(path, keys), 1, None))
     hits = {number: mask for number, mask in enumerate(masks) if pc.any(mask).as_py()}
     groups = row_groups(path, columns, hits)
-    parts = [next(groups)]
+    kept = [next(groups)]
     for group, mask in zip(groups, hits.values(), strict=True):
-        parts.append(group.filter(mask))
+        kept.append(group.filter(mask))
         # Arrow would hold on to the memory of several groups.
         pa.default_memory_pool().release_unused()
-    return pa.concat_tables(parts)
+    return pa.concat_tables(kept)
 
 
 def read_rows(path: Path, start: int, stop: int, columns: Sequence[str] | None = None) -> pa.Table:

@@ -22,7 +22,7 @@ def header_line(names: Sequence[str], exact: bool = False) -> bytes:
 
 def body_lines(table: pa.Table, exact: bool = False) -> bytes:
     """Numbers in their shortest exact form, TRUE and FALSE, and NA for what is missing."""
-    parts = []
+    blocks = []
     for batch in table.to_batches(max_chunksize=20_000):
         *cells, last = (_cells(column, exact).fill_null("NA") for column in batch.columns)
         lines = pc.binary_join_element_wise(
@@ -30,18 +30,16 @@ def body_lines(table: pa.Table, exact: bool = False) -> bytes:
         )
         if len(lines):
             _, offsets, text = lines.buffers()
-            parts.append(text[: np.frombuffer(offsets, np.int32)[len(lines)]])
-    return b"".join(parts)
+            blocks.append(text[: np.frombuffer(offsets, np.int32)[len(lines)]])
+    return b"".join(blocks)
 
 
 def rounded(table: pa.Table, digits: int) -> pa.Table:
     """To so many significant digits. A logarithm of p gets three more, for its whole part."""
     for number, field in enumerate(table.schema):
         own = digits + 3 * field.name.startswith("neg_log10_p")
-        if (
-            pa.types.is_floating(field.type)
-            and own <= np.finfo(field.type.to_pandas_dtype()).precision
-        ):
+        is_float = pa.types.is_floating(field.type)
+        if is_float and own <= np.finfo(field.type.to_pandas_dtype()).precision:
             table = table.set_column(number, field, _round(table[number], own).cast(field.type))
     return table
 
@@ -52,8 +50,8 @@ def _round(column: pa.ChunkedArray, digits: int) -> pa.ChunkedArray:
     usual = np.isfinite(x) & (x != 0)
     log = np.log10(np.abs(np.where(usual, x, 1)))
     power = np.floor(log) - digits + 1
-    parts = (np.copysign(np.rint(10 ** (log - power)), x), power)
-    text = pc.binary_join_element_wise(*(pc.cast(a.astype(int), pa.string()) for a in parts), "e")
+    numbers = (np.copysign(np.rint(10 ** (log - power)), x), power)
+    text = pc.binary_join_element_wise(*(pc.cast(a.astype(int), pa.string()) for a in numbers), "e")
     return pc.if_else(usual, text.cast(pa.float64()), column)
 
 

@@ -284,8 +284,8 @@ def test_a_summary_table_gives_the_weighted_effects(cohort, summary, tmp_path, m
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda t: t.drop(columns="REF"), "no column REF"),
-        (lambda t: t.drop(columns="p_CD4T"), "no column p_CD4T"),
+        (lambda t: t.drop(columns="REF"), "needs a column named REF"),
+        (lambda t: t.drop(columns="p_CD4T"), "needs a column named p_CD4T"),
         (lambda t: t.assign(p_CD4T=7.5), "from 0 to 1"),
         (lambda t: t.assign(p_CD4T=np.nan), "no row has both"),
         (lambda t: pd.concat([t, t.nsmallest(1, "p_CD4T")]), "twice"),

@@ -85,7 +85,7 @@ def require_same_scan(settings: Fit) -> None:
         folder.require_compatible(inspection.settings, sources.inputs)
 
 
-def is_done(settings: Fit) -> bool:
+def is_current(settings: Fit) -> bool:
     """Whether the folder holds the whole of this scan. The cache need not be there."""
     folder = RunFolder(settings.out)
     if folder.record("fit") is None:
