@@ -1,6 +1,6 @@
 """Covariates that change along the genome, such as local ancestry."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -10,6 +10,7 @@ import numpy as np
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.contigs import contig_key
+from hbiqtl.genome.places import CONTIG_SPAN
 from hbiqtl.inputs.fields import only_words
 from hbiqtl.inputs.matrix import sample_columns
 from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, START_NAMES
@@ -35,33 +36,28 @@ class LocalCovariates:
     def __init__(self, tracks: Sequence[Track]) -> None:
         self.names = [track.name for track in tracks]
         self._values = [track.values for track in tracks]
-        self._contigs: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        by_contig: dict[str, list[list[tuple[int, ...]]]] = defaultdict(
-            lambda: [[] for _ in tracks]
-        )
-        for t, track in enumerate(tracks):
-            for row, (contig, start, end) in enumerate(track.segments):
-                by_contig[contig][t].append((start, end, row))
-        rows = [np.empty((0, len(tracks)), np.int64)]
-        count = 0
-        for contig, segments in sorted(by_contig.items()):
-            edges, covering = _overlay([np.array(own).T for own in segments])
-            covered = covering.min(axis=1) >= 0
-            numbers = np.where(covered, count + np.cumsum(covered) - 1, -1)
-            self._contigs[contig] = edges, np.concatenate([[-1], numbers])
-            rows.append(covering[covered])
-            count += int(covered.sum())
-        self._rows = np.concatenate(rows)
+        contigs = sorted({contig for track in tracks for contig, _, _ in track.segments})
+        self._origins = {contig: rank * CONTIG_SPAN for rank, contig in enumerate(contigs)}
+        self._edges, covering = _overlay([self._places(track) for track in tracks])
+        covered = covering.min(axis=1) >= 0
+        self._rows = covering[covered]
+        self._numbers = np.r_[-1, np.where(covered, np.cumsum(covered) - 1, -1)]
+        """Of the segment that ends at each edge."""
+
+    def _places(self, track: Track) -> np.ndarray:
+        """(segments, 2). An end may be any large number, to reach the chromosome's."""
+        origins = [[self._origins[contig]] for contig, _, _ in track.segments]
+        return np.minimum([bounds for _, *bounds in track.segments], CONTIG_SPAN - 1) + origins
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def segment_of(self, contig: str, positions: np.ndarray) -> np.ndarray:
         """The segment of each 1-based position on the contig with this key, or -1."""
-        if contig not in self._contigs:
+        if contig not in self._origins:
             return np.full(len(positions), -1)
-        edges, segments = self._contigs[contig]
-        return segments[np.searchsorted(edges, positions, side="left")]
+        places = positions.astype(np.int64) + self._origins[contig]
+        return self._numbers[np.searchsorted(self._edges, places)]
 
     def values(self, segment: int) -> np.ndarray:
         """(samples, covariates)."""
@@ -72,11 +68,11 @@ class LocalCovariates:
 
 def _overlay(tracks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """All starts and ends, and each track's row just after each of them, or -1."""
-    edges = np.unique(np.concatenate([track[:2].ravel() for track in tracks]))
-    covering = []
-    for starts, ends, rows in tracks:
-        last = np.searchsorted(starts, edges, side="right") - 1
-        covering.append(np.where((last >= 0) & (edges < ends[last]), rows[last], -1))
+    edges, covering = np.unique(np.concatenate(tracks)), []
+    for starts, ends in (track.T for track in tracks):
+        order = np.argsort(starts, kind="stable")
+        last = order[np.searchsorted(starts[order], edges, side="right") - 1]
+        covering.append(np.where((starts[last] <= edges) & (edges < ends[last]), last, -1))
     return edges, np.column_stack(covering)
 
 

@@ -569,3 +569,9 @@ def test_several_files_of_covariates_each_have_their_own_ids(cohort):
     assert study.covariate_names == ["age", "PC1 (covariates)", "PC1 (more)"]
     assert_array_equal(study.covariates, np.c_[AGES, SHARES[:, :2]][1:])
     assert study.dropped == {"no covariates": ["007"]}
+
+
+def test_a_local_segment_that_runs_past_its_chromosome_stays_on_it(cohort):
+    local = cohort(local=[bed((1, 5, 10**12, U), (2, 5, 9, V))]).local
+    assert local.segment_of("1", np.array([5, 6, 2**31 - 1])).tolist() == [-1, 0, 0]
+    assert local.segment_of("2", np.array([5, 6, 10])).tolist() == [-1, 1, -1]

@@ -106,6 +106,30 @@ def test_a_geo_matrix_with_numeric_sample_ids(clean):
     assert_same(analysed(written(cohort, methylation="geo.txt.gz", positions="sites.csv")), clean)
 
 
+def test_first_base_settles_a_start_and_is_part_of_the_caches_keys(clean):
+    cpgs = table(clean, "cpgs.parquet")
+    starts = cpgs.assign(start=cpgs.cpg_pos - 1)[["cpg_id", "chrom", "start"]]
+    starts.to_csv("starts.csv", index=False)
+    options = written(positions="starts.csv")
+    assert "--first-base" in refused_alike(options)
+    for first_base in (0, 1):
+        run = Path(f"from{first_base}")
+        hbiqtl(
+            "fit",
+            *options,
+            "--first-base",
+            first_base,
+            "--cache",
+            "cache",
+            "--out",
+            run,
+            "--jobs",
+            1,
+        )
+        found = table(run, "cpg_stats").set_index("cpg_id").cpg_pos[cpgs.cpg_id]
+        assert found.tolist() == (cpgs.cpg_pos - first_base).tolist()
+
+
 def test_one_unindexed_file_a_chromosome(clean):
     options = written(genotypes="2.vcf")
     with gzip.open("data/genotypes.vcf.gz", "rt") as file:
