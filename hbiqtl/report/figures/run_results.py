@@ -46,7 +46,9 @@ class RunResults(Results):
         self.notes = self.call["notes"]
         self.published, self.covers_published = calls == "published", covers_published(run)
         lineage = Lineage.from_newick(self.notes["lineage"])
-        super().__init__(run, lineage, ("finemap", "trans", "clump", "coloc", "enrich", "replicate"))
+        super().__init__(
+            run, lineage, ("finemap", "trans", "clump", "coloc", "enrich", "replicate")
+        )
         self.has_signals = "finemap" in self.records and not self.published
         self.noun = "signal" if self.has_signals else "CpG"
         """What one of `findings` is."""

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from hbiqtl import InputError, open_run
 from hbiqtl.store import signals as schemas
 from tests.cohorts import small_cohort
+from tests.pages import Page
 from tests.support import hbiqtl, refusal
 
 
@@ -98,6 +99,25 @@ def test_the_screen_has_the_table_s_numbers(mapped, signals):
     assert all(cpg in text for cpg in signals.nlargest(3, "neg_log10_p").cpg_id)
 
 
+def test_traits_stand_by_their_own_signal(study, run):
+    hbiqtl("coloc", run, "--gwas", f"ldl={study.folder}/gwas.tsv.gz", "--jobs=1")
+    rows = pd.read_parquet(run / "coloc.parquet").query("colocalized")
+    expected = {(row.cpg_id, row.signal): f"{row.ppfc:.2f}" for row in rows.itertuples()}
+    found = {}
+    for line in hbiqtl("show", run, "--top=1000").splitlines():
+        if line.startswith("cg"):
+            cpg = line.split()[0]
+        elif line[:3].strip().isdigit():
+            signal = int(line[:3])
+        elif "colocalizes with ldl (PPFC " in line:
+            found[cpg, signal] = line[-5:-1]
+    assert found == expected != {}
+    hbiqtl("report", run, "--signals=1")
+    listed = Page(run).table("PIP", "Colocalizes with")
+    named = {(row["CpG"][:10], int(row["#"])) for row in listed if row["Colocalizes with"] == "ldl"}
+    assert named == set(expected)
+
+
 def test_nothing_found_is_explained(mapped, study, run):
     null = pd.read_parquet(mapped / "cpgs.parquet").query("q_value > 0.5").iloc[0]
     assert f"has no signal (q = {null.q_value:.2g})" in hbiqtl("show", mapped, "--cpg", null.cpg_id)
@@ -133,8 +153,7 @@ def test_signals_are_the_default_export_with_four_digits_or_all(mapped, signals,
     numbers = signals.select_dtypes("floating").columns.drop("neg_log10_p")
     short = signals[numbers].map(lambda x: float(f"{x:.4g}"))
     assert list(exported()) == list(signals)
-    assert_allclose(exported()[numbers], short, rtol=0)
-    assert_allclose(
-        exported("--digits=17")[numbers].astype(signals.dtypes[numbers]), signals[numbers], 0
-    )
+    kinds = signals.dtypes[numbers]
+    assert_allclose(exported()[numbers].astype(kinds), short.astype(kinds), rtol=0)
+    assert_allclose(exported("--digits=17")[numbers].astype(kinds), signals[numbers], rtol=0)
     assert "is_lead" in exported("--table=meqtls")
