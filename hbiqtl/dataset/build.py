@@ -20,6 +20,7 @@ from hbiqtl.dataset.selection import select_cpgs
 from hbiqtl.dataset.sources import Sources
 from hbiqtl.dataset.spread import VARIANTS, Spread, load_relatives, spread_entry
 from hbiqtl.genome.places import window_bounds
+from hbiqtl.inputs.files import first_bytes
 from hbiqtl.inputs.local_covariates import LocalCovariates
 from hbiqtl.models.cohort.components import MAX_FITTED, unrelated
 from hbiqtl.models.cohort.relatives import Relatives
@@ -41,14 +42,17 @@ DROPPED_SAMPLES = "dropped_samples.tsv"
 BASE_BYTES = 450 * 2**20
 """Python and its libraries, with one thread's parse buffers or the tiles of a matrix product."""
 THREAD_BYTES, CPG_BYTES = 200 * 2**20, 250
+PARQUET_COLUMN_BYTES = 64 * 2**10
 
 
 def building_bytes(inspection: Inspection) -> int:
     """What building a dataset needs in one process, beside decoding the genotypes."""
-    n = len(inspection.cohort.samples)
+    n, matrix = len(inspection.cohort.samples), inspection.matrix
     # The spread of variants exists twice while it is searched, as do the products of people.
     people = int(2.5 * VARIANTS * n) + 16 * min(n, MAX_FITTED) ** 2
-    return BASE_BYTES + people + CPG_BYTES * inspection.matrix.estimated_rows()
+    is_parquet = first_bytes(matrix.path).startswith(b"PAR1")
+    pages = is_parquet * PARQUET_COLUMN_BYTES * len(matrix.samples)
+    return BASE_BYTES + people + pages + CPG_BYTES * matrix.estimated_rows()
 
 
 def sources_of(inspection: Inspection, cache: Cache) -> Sources:

@@ -234,7 +234,7 @@ def describe(record: Record) -> list[str]:
             continue
         line = f"{own['used']}, from {own['rows']:,} {rows}"
         if not own["rows"]:
-            line = f"none, as the autosomes have too few {rows} to tell"
+            line = f"none, as the autosomes have too few {rows} to tell; give them as --covariates"
         elif own["genetic"]:
             line += f"; {len(own['genetic'])} more left out, as a variant explains them"
         lines.append(f"{label}: {line}")
