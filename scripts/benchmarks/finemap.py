@@ -1,4 +1,4 @@
-"""`finemap` beside susieR, on one core, on the realistic cohort at the density of an array.
+"""`finemap` beside susieR, on one core, on the realistic cohort.
 
     python -m scripts.benchmarks.finemap --data DIR --work DIR --rscript PATH
 
@@ -15,7 +15,7 @@ from scripts.benchmarks.timing import HBIQTL, measure
 from scripts.studies.realistic import Realistic
 from scripts.studies.signals import called, susie_sets
 
-SUSIE_CPGS = 30
+SUSIE_CPGS = 20
 
 
 def main():
@@ -24,7 +24,7 @@ def main():
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--rscript", required=True, help="An Rscript that has susieR.")
     options = parser.parse_args()
-    run, _ = called(Realistic(cpgs=10_000), options.data, options.work / "dense")
+    run, _ = called(Realistic(), options.data, options.work / "plain")
     cpgs = pd.read_parquet(run / "cpgs.parquet").query("significant")["cpg_id"].tolist()
     ours = measure([*HBIQTL, "finemap", run, "--jobs", 1, "--overwrite"], ONE_THREAD)
     each = ours.cpu / len(cpgs)
