@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hbiqtl.stages import COMMANDS
-from hbiqtl.store import schemas
+from hbiqtl.store import schemas, signals
 from tests.support import hbiqtl
 
 ROOT = Path(__file__).parents[1]
@@ -58,3 +58,12 @@ def test_every_column_of_a_run_is_described():
     tables += [schemas.pairs(types), schemas.meqtls(types), schemas.cpg_stats(types)]
     names = {name for table in [*tables, schemas.evidence(types, True)] for name in table.names}
     assert [name for name in names - {"cov_0_0"} if f"`{name}`" not in text] == []
+
+
+def test_every_column_of_the_signals_is_described():
+    text = (ROOT / "docs/finemap.md").read_text()
+    tables = [signals.signals(["<T>"]), signals.signal_nodes(["<node>"]), signals.CPG_SIGNALS]
+    names = {name for table in [*tables, signals.SIGNAL_VARIANTS] for name in table.names}
+    assert [
+        name for name in names - dict(schemas.PAIR_IDENTITY).keys() if f"`{name}`" not in text
+    ] == []
