@@ -1,16 +1,17 @@
-"""Time every command on a tenth of the published study, and on the whole of it.
+"""Time every command, and its Python function, on a simulated study and on ten times it.
 
-    python -m scripts.benchmarks.commands --work DIR [--cpgs N ...]
-
-The whole study needs 20 GB of disk.
+python -m scripts.benchmarks.commands --work DIR [--cpgs N ...]
 """
 
 import argparse
 import shutil
+import time
 from pathlib import Path
 
-import pyarrow.parquet as pq
+import click
 
+import hbiqtl
+from hbiqtl.cli import cli
 from scripts.benchmarks.timing import HBIQTL, measure
 from scripts.studies.sorted_cells import bulk_options, sorted_options
 
@@ -47,6 +48,8 @@ def steps(work, cpgs):
         shutil.rmtree(work / name)
     yield "`fit`", [*fit, "--out", run]
     yield "`call`", ["call", run, two]
+    yield "`finemap`", ["finemap", run, two]
+    yield "`show --region`", ["show", run, "--region=1:1000000-2000000"]
     yield "`clump`", ["clump", run, two]
     yield "`coloc`", ["coloc", run, f"--gwas=trait={data}/gwas.tsv.gz", two]
     genes = ["--genes", data / "genes.bed", "--gene-sets", data / "gene_sets.gmt"]
@@ -57,34 +60,40 @@ def steps(work, cpgs):
     yield "`report`", ["report", run]
 
 
-def time_study(work, cpgs):
-    """Timings by step, and a line on the study's size."""
+def as_function(command, *arguments):
+    """The seconds that a command's function takes in this process, which has run it before."""
+    parsed = cli.get_command(click.Context(cli), command).make_context(
+        command, [*map(str, arguments)]
+    )
+    given = {name: value for name, value in parsed.params.items() if value not in ((), {})}
+    start = time.perf_counter()
+    getattr(hbiqtl, command.replace("-", "_"))(**given)
+    return time.perf_counter() - start
+
+
+def time_study(work, cpgs, run):
     shutil.rmtree(work, ignore_errors=True)
-    timings = {label: measure([*HBIQTL, *arguments]) for label, arguments in steps(work, cpgs)}
-    pairs, clumps = (
-        pq.read_metadata(work / f"run/{name}.parquet").num_rows for name in ("meqtls", "clumps")
-    )
-    page = (work / "run/report.html").stat().st_size / 1e6
+    timings = {label: run(*arguments) for label, arguments in steps(work, cpgs)}
     shutil.rmtree(work)
-    return (
-        timings,
-        f"{cpgs:,} CpGs: {pairs:,} significant pairs, {clumps:,} clumps, a page of {page:.1f} MB.",
-    )
+    return timings
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--cpgs", type=int, nargs="+", default=[STUDY_CPGS // 10, STUDY_CPGS])
+    parser.add_argument("--cpgs", type=int, nargs="+", default=[8_500, 85_000])
     arguments = parser.parse_args()
     work = arguments.work / "commands-benchmark"
-    time_study(work, 3000)  # Compiles the kernels.
-    studies, sizes = zip(*(time_study(work, cpgs) for cpgs in arguments.cpgs), strict=True)
-    print("| Command |", *(f"{cpgs:,} CpGs, s | Peak MB |" for cpgs in arguments.cpgs))
-    print("| --- |", *["---: | ---: |"] * len(studies))
-    for label in studies[0]:
-        print(f"| {label} |", *(f"{s[label].wall:.1f} | {s[label].peak_mb:.0f} |" for s in studies))
-    print("", *sizes, sep="\n")
+    time_study(work, 1000, as_function)  # Compiles the kernels, and starts the workers.
+    functions = [time_study(work, cpgs, as_function) for cpgs in arguments.cpgs]
+    commands = [
+        time_study(work, n, lambda *words: measure([*HBIQTL, *words])) for n in arguments.cpgs
+    ]
+    print("| Command |", *(f"{n:,} CpGs, s | From Python, s | Peak MB |" for n in arguments.cpgs))
+    print("| --- |", *["---: | ---: | ---: |"] * len(commands))
+    for label in commands[0]:
+        both = ((own[label], other[label]) for own, other in zip(commands, functions, strict=True))
+        print(f"| {label} |", *(f"{t.wall:.1f} | {s:.1f} | {t.peak_mb:.0f} |" for t, s in both))
 
 
 if __name__ == "__main__":
