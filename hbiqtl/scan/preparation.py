@@ -28,7 +28,6 @@ def prepare(
 ) -> tuple[Dataset, list[Chunk]]:
     """Build the dataset and plan the scan, and log each decision made on the way."""
     cohort = inspection.cohort
-    log.info("%d samples, %d cell types", len(cohort.samples), len(cohort.cell_types))
     for reason, samples in cohort.dropped.items():
         log.info("Samples dropped, %s: %d", reason, len(samples))
     for note in cohort.notes:
@@ -56,7 +55,8 @@ def _log_terms(dataset: Dataset) -> None:
         log.info("%s", line)
     for path in sorted(dataset.folder.glob("estimated_*.tsv")):
         log.info("Each sample's estimates are in %s", path)
-    log.info("The model has %d covariates", len(record["covariates"]))
+    sizes = (len(record[name]) for name in ("samples", "cell_types", "covariates"))
+    log.info("The model has %d samples, %d cell types and %d covariates", *sizes)
     if record["covariates_dropped"]:
         log.info("Redundant covariates dropped: %s", ", ".join(record["covariates_dropped"]))
     if warning := ancestry_warning(record["estimated"]):

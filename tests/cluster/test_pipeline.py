@@ -135,7 +135,7 @@ def test_a_later_step_is_sharded_too(config, scanned):
         (STUDY + "window = inf", "it takes a whole number"),
         (STUDY + "overwrite = 'no'", "it takes true or false"),
         (STUDY + "covariates = ''", "it takes a path"),
-        (STUDY + "covariates = ['a', 'b']", "covariates is a list"),
+        (STUDY + "kinship = ['a', 'b']", "kinship is a list"),
         (STUDY + "merge_types = 'A=B+C'", "takes a table"),
         (STUDY + "min-r2 = 0\nmin_r2 = 1", "min_r2 is given twice"),
         (STUDY + "shard = '1/2'", "on the command line"),
