@@ -179,7 +179,7 @@ def test_findings_agree_with_the_tables(study):
         assert number(row["CD4T"]) == pytest.approx(signal.points_CD4T, abs=0.051)
     colocalized = pd.read_parquet(study[0] / "coloc.parquet").colocalized.sum()
     assert len(page.table("PPFC")) == colocalized > 0
-    assert "prior SD of effects was 1 for the QTLs, and 0.15 for the trait." in page.text
+    assert "prior SD of effects was 0.15 for the trait." in page.text
     assert page.table("Samples")[1] == {"Samples": "Dropped: no proportions", "Count": "1"}
     assert all("GWAS: asthma" in texts for texts in page.drawn("Locus"))
     assert len(page.drawn("Locus")) == len(page.drawn("Effects")) == 4

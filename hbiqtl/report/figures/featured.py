@@ -130,7 +130,7 @@ def choose(results: RunResults, count: int) -> dict[str, Choice]:
     clear = found[~found["under_probe"]]
 
     def add(row: Any, reason: str) -> None:
-        chosen.setdefault(row.cpg_id, Choice(reason, getattr(row, "signal", None)))
+        chosen.setdefault(row.cpg_id, Choice(reason, row.signal if results.has_signals else None))
 
     known = results.traits_of(clear)
     # A colocalization says most where it points to some cell types and not to others.
