@@ -170,15 +170,21 @@ def nodes_part(planter: Planter, traits: int) -> None:
 def annotations_part(run: Path, truth: pd.DataFrame, traits: int) -> None:
     variants = pd.read_parquet(run / "variants")
     myeloid = truth[truth.pattern.str.split("+").map(set(MYELOID).issuperset)]
+    reaches = [0, 200, 1000]
+    # Flanks of random variants would be no null: they hold more variants where variants are dense.
     cases = {
-        "Random variants": [variants.sample(1000, random_state=i) for i in range(traits)],
-        "Half of the causal ones": [truth.sample(frac=0.5, random_state=i) for i in range(traits)],
-        "All the causal ones": [truth] * 3,
-        "Those of myeloid meQTLs": [myeloid] * 3,
+        "Random variants alone": [
+            (variants.sample(1000, random_state=i), 0) for i in range(traits)
+        ],
+        "Half of the causal ones": [
+            (truth.sample(frac=0.5, random_state=i), reaches[i % 3]) for i in range(traits)
+        ],
+        "All the causal ones": [(truth, bp) for bp in reaches],
+        "Those of myeloid meQTLs": [(myeloid, bp) for bp in reaches],
     }
     rows: list[list[object]] = []
     for name, sets in cases.items():
-        tests = annotated(run, {f"set{i}x": (v, [0, 200, 1000][i % 3]) for i, v in enumerate(sets)})
+        tests = annotated(run, {f"set{i}x": one for i, one in enumerate(sets)})
         small = [(tests[p].dropna() < 0.05).mean() for p in ("p_value", "p_contrast")]
         differing = tests[(tests.q_contrast < 0.05) & (tests.fold_contrast > 1)].cell_type.unique()
         rows.append([name, *small, (tests.q_contrast < 0.05).sum(), ", ".join(differing)])
