@@ -1,6 +1,7 @@
 """Folders that version 0.1.0 wrote."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -94,6 +95,13 @@ def test_it_can_be_called_and_clumped_again(old):
     assert after["beta_Neu"].corr(before["beta_Neu"]) > 0.99
     hbiqtl("clump", old / "run", "--jobs", 1)
     assert table(old / "run", "clumps.parquet")["cpg_id"].nunique() >= 50
+
+
+def test_it_can_be_scanned_in_trans(old):
+    summary = hbiqtl("trans", old / "run", "--min-distance", 0, "--jobs", 1)
+    assert re.search(r"Pairs, tested +[1-9]", summary)
+    # The cohort's only effects are those of its cis leads, which are taken out.
+    assert table(old / "run", "trans.parquet").empty
 
 
 def test_it_can_be_fine_mapped_with_its_sorted_cells(old):

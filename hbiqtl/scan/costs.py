@@ -29,8 +29,8 @@ def scan_seconds(size: Size, keep_p: float = 0, published: bool = False) -> floa
 
 
 def trans_seconds(samples: int, cpgs: float, variants: float) -> float:
-    """CPU seconds, where one variant in five is a tag."""
-    return samples * (variants * 40e-9 + cpgs * 100e-9 + cpgs * variants * 3e-12)
+    """CPU seconds, where six variants share a tag, as in Europeans."""
+    return samples * (variants * 40e-9 + cpgs * 100e-9 + cpgs * variants * 1.2e-12)
 
 
 def result_bytes(size: Size, keep_p: float = 0) -> float:

@@ -84,7 +84,8 @@ def planted(data, work, seed):
     run = called(work)
     every = scanned(run, tag_r2=1)[1]
     strong, pairs = every[every["p_bulk"] <= 1e-10], scanned(run)[1]
-    same = pairs.drop(columns="is_lead").equals(every.loc[pairs.index].drop(columns="is_lead"))
+    numbers = pairs.select_dtypes("number")
+    same = np.allclose(numbers, every.loc[pairs.index, numbers.columns], 1e-12, 0, equal_nan=True)
     recall = [100 * one.index.isin(pairs.index).mean() for one in (strong, every)]
     shifted, regulated = pairs.loc[shifter], pairs.loc[regulator]
     regulated = regulated[regulated.index.isin(targets)]
@@ -112,7 +113,7 @@ def main():
     if options.part != "null":
         rows = [planted(options.data, options.work / "planted", seed) for seed in SEEDS]
         recall, hotspots = zip(*rows, strict=True)
-        show(["Seed", "Pairs at 1e-10", "Found, %", "At 1e-8, %", "Identical"], recall)
+        show(["Seed", "Pairs at 1e-10", "Found, %", "At 1e-8, %", "Same to 12 digits"], recall)
         names = [
             "Shifter's pairs flagged",
             "By their share",
