@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hbiqtl.stages import COMMANDS
-from hbiqtl.store import schemas, signals
+from hbiqtl.store import downstream, markers, schemas, signals, trans, signals
 from tests.support import hbiqtl
 
 ROOT = Path(__file__).parents[1]
@@ -20,14 +20,14 @@ def test_the_walk_through_runs(tmp_path, monkeypatch, capsys):
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(block, {})
-            assert "CD4T+CD8T\n" in capsys.readouterr().out
+            assert re.search(r"Neu\+Mono +Neu\+Mono +\d\d\n", capsys.readouterr().out)
             continue
         for line in block.replace("\\\n", "").splitlines():
             hbiqtl(*shlex.split(line)[1:])
     assert (tmp_path / "run/report.html").stat().st_size > 100_000
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
         name, _, anchor = target.partition("#")
@@ -52,18 +52,40 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
 
 
-def test_every_column_of_a_run_is_described():
-    text, types = (ROOT / "docs/outputs.md").read_text(), ["<T>"]
-    tables = [schemas.CPGS, schemas.PUBLISHED, schemas.HISTOGRAM, schemas.SAMPLE_SCORES]
-    tables += [schemas.pairs(types), schemas.meqtls(types), schemas.cpg_stats(types)]
-    names = {name for table in [*tables, schemas.evidence(types, True)] for name in table.names}
-    assert [name for name in names - {"cov_0_0"} if f"`{name}`" not in text] == []
+TYPES = ["<T>"]
+TABLES = {
+    "outputs.md": [
+        *(schemas.CPGS, schemas.BULK, schemas.HISTOGRAM, schemas.DROPPED_VARIANTS),
+        *(schemas.GENES, schemas.CPG_ANNOTATIONS, schemas.cpg_stats(TYPES)),
+        *(schemas.pairs(TYPES), schemas.meqtls(TYPES), schemas.evidence(TYPES, True)),
+        *(signals.signals(TYPES), signals.signal_nodes(["<node>"]), signals.CPG_SIGNALS),
+        *(signals.CREDIBLE_SETS, signals.SIGNAL_VARIANTS, signals.SIGNAL_LD),
+    ],
+    "checks.md": [schemas.SAMPLE_SCORES],
+    "trans.md": [trans.trans(TYPES), trans.hotspots(TYPES)],
+    "coloc.md": [downstream.COLOC, downstream.COLOC_ENRICHMENT],
+    "replicate.md": [downstream.SIGNAL_REPLICATION, downstream.SIGNAL_REPLICATION_PAIRS],
+    "enrich.md published.md": [
+        downstream.annotation_enrichment(["cell_type"], True),
+        downstream.gene_set_enrichment(["group", "model"], True),
+    ],
+    "published.md coloc.md": [
+        *(schemas.PUBLISHED, downstream.CLUMPS, downstream.CLUMP_MEMBERS),
+        *(downstream.CLUMP_COLOC, downstream.CLUMP_COLOC_ENRICHMENT),
+    ],
+    "markers.md": [
+        *(markers.cpgs_schema(["<model>"]), markers.means_schema(TYPES), markers.MARKERS),
+        *(markers.EFFECTS, markers.SEX_EFFECTS, markers.PANELS, markers.VALIDATION),
+        *(markers.FEATURES, markers.GENES),
+    ],
+}
 
 
-def test_every_column_of_the_signals_is_described():
-    text = (ROOT / "docs/finemap.md").read_text()
-    tables = [signals.signals(["<T>"]), signals.signal_nodes(["<node>"]), signals.CPG_SIGNALS]
-    names = {name for table in [*tables, signals.SIGNAL_VARIANTS] for name in table.names}
-    assert [
-        name for name in names - dict(schemas.PAIR_IDENTITY).keys() if f"`{name}`" not in text
-    ] == []
+@pytest.mark.parametrize("pages", TABLES)
+def test_every_column_is_described(pages):
+    """Those that several tables share are described once, in outputs.md."""
+    text = "".join((ROOT / "docs" / page).read_text() for page in pages.split())
+    names = {name for table in TABLES[pages] for name in table.names} - {"cov_0_0"}
+    if pages != "outputs.md":
+        names -= set(schemas.meqtls(TYPES).names)
+    assert [name for name in names if f"`{name}`" not in text] == []

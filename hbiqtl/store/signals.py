@@ -1,4 +1,4 @@
-"""The tables of `finemap`. docs/finemap.md says what each column means.
+"""The tables of `finemap`. docs/outputs.md says what each column means.
 
 All are in the order of cpgs.parquet, which is that of the genome, and then of `signal`.
 """

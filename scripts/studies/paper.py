@@ -2,7 +2,7 @@
 
     python -m scripts.studies.paper --figure docs/priors-study.png
 
-Prints the table in docs/priors.md.
+Prints the table in docs/published.md.
 """
 
 import argparse

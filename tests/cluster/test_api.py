@@ -32,7 +32,7 @@ def python(*arguments, folder=None):
 
 
 def test_the_manuals_examples_run_under_spawn_and_print_only_what_they_say(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pipeline.md").read_text(), re.DOTALL)
     spawn = "import multiprocessing\nmultiprocessing.set_start_method('spawn')\n"
     (tmp_path / "script.py").write_text(spawn + "".join(blocks))
     done = python("script.py", folder=tmp_path)

@@ -125,7 +125,7 @@ def test_rows_of_other_contexts_are_counted(tmp_path, caplog):
 
 
 def test_the_manual_lists_the_formats():
-    assert [row[0] for row in manual_table("inputs.md", "| Format |")] == [*bisulfite.FORMATS]
+    assert [row[0] for row in manual_table("priors.md", "| Format |")] == [*bisulfite.FORMATS]
 
 
 def test_chromosome_23_is_kept_apart_from_x(tmp_path):

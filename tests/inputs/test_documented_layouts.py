@@ -1,15 +1,15 @@
 """The manual's lists of layouts against the tables that the readers use."""
 
 import re
-from pathlib import Path
 
 from hbiqtl.inputs.matrix import MEASURES
 from hbiqtl.inputs.positions import LAYOUTS
 from hbiqtl.inputs.probe_mask import MASK_COLUMNS
 from hbiqtl.inputs.proportions import FIT_STATISTICS
 from hbiqtl.inputs.sample_ids import ARRAY_COLUMNS
+from tests.inputs.manual import DOCS
 
-MANUAL = (Path(__file__).parents[2] / "docs/inputs.md").read_text()
+MANUAL = (DOCS / "inputs.md").read_text() + (DOCS / "covariates.md").read_text()
 
 
 def between(start, end):
