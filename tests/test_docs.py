@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hbiqtl.stages import COMMANDS
-from hbiqtl.store import downstream, markers, schemas, signals, trans, signals
+from hbiqtl.store import downstream, markers, schemas, signals, trans
 from tests.support import hbiqtl
 
 ROOT = Path(__file__).parents[1]
