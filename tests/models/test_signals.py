@@ -12,7 +12,7 @@ from hbiqtl.models.scan.responses import make_responses
 from hbiqtl.models.signals.bayes_factors import Prior, RoughPrior, log_bayes_factors
 from hbiqtl.models.signals.conditional import Window, estimate_given, next_variant
 from hbiqtl.models.signals.search import find_signals
-from hbiqtl.models.signals.single_effects import Grams, Priors, SingleEffects
+from hbiqtl.models.signals.single_effects import Priors, SingleEffects, unknown_grams
 from tests.cohorts import linked_genotypes
 from tests.reference import scan as plain_scan
 from tests.reference import signals as plain
@@ -48,7 +48,7 @@ def draw(own, effects, gaps=0.0):
 def model_of(own, y):
     design, dosages = own.window.design, own.window.dosages
     responses = make_responses(design, y[None], y[None])
-    return SingleEffects(own.window, responses, 0, Grams(design, responses, dosages), own.priors)
+    return SingleEffects(own.window, responses, 0, unknown_grams(design, dosages), own.priors)
 
 
 def signals_of(own, y, lead=None):

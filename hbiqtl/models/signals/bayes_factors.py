@@ -47,22 +47,45 @@ class RoughPrior:
     def __init__(self, prior: Prior, gram: np.ndarray) -> None:
         root = np.linalg.cholesky(gram)
         self.whitener = np.linalg.inv(root)
-        spreads, axes = np.linalg.eigh(root.T @ prior.covariances @ root)
+        spreads, self._axes = np.linalg.eigh(root.T @ prior.covariances @ root)
         self._spreads, self._log_weights = np.maximum(spreads, 0), np.log(prior.weights)
-        self._rows, self._columns = np.tril_indices(len(gram))
-        halves = np.where(self._rows == self._columns, 0.5, 1)[:, None]
-        self._terms = axes[:, self._rows] * axes[:, self._columns] * halves
 
     def log_bayes_factors(self, z: np.ndarray, variance: float) -> np.ndarray:
         """z: (types, variants) in single precision, `whitener` @ u. variance: of the noise."""
-        shrinkage = self._spreads / (self._spreads + variance)
-        quadratics = (self._terms @ shrinkage[:, :, None])[:, :, 0] / variance
-        each = quadratics.astype(np.float32) @ (z[self._rows] * z[self._columns])
-        offsets = self._log_weights - np.log1p(self._spreads / variance).sum(axis=1) / 2
-        each += offsets.astype(np.float32)[:, None]
-        largest = each.max(axis=0)
-        # The floor keeps clear of subnormal numbers, which are slow.
-        return largest + np.log(np.exp(np.maximum(each - largest, -50)).sum(axis=0))
+        largest, each = _quadratics(z, variance, self._log_weights, self._spreads, self._axes)
+        return np.add(largest, np.log(np.exp(each, out=each).sum(axis=0)), dtype=float)
+
+
+@kernel
+def _quadratics(
+    z: np.ndarray, variance: float, log_weights: np.ndarray, spreads: np.ndarray, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each variant's largest log of a weight times a Bayes factor, and all of them less that."""
+    (types, count), components = z.shape, len(log_weights)
+    each, largest = np.empty((components, count), np.float32), np.empty(count, np.float32)
+    shrinkage = np.empty(types)
+    for c in range(components):
+        offset = log_weights[c]
+        for k in range(types):
+            offset -= math.log1p(spreads[c, k] / variance) / 2
+            shrinkage[k] = spreads[c, k] / (spreads[c, k] + variance) / variance
+        for v in range(count):
+            each[c, v] = offset
+        for i in range(types):
+            for j in range(i + 1):
+                entry = 0.0
+                for k in range(types):
+                    entry += axes[c, i, k] * axes[c, j, k] * shrinkage[k]
+                weight = np.float32(entry / 2 if i == j else entry)
+                for v in range(count):
+                    each[c, v] += weight * z[i, v] * z[j, v]
+        for v in range(count):
+            largest[v] = max(largest[v], each[c, v]) if c else each[c, v]
+    for c in range(components):
+        for v in range(count):
+            # The floor keeps clear of subnormal numbers, which are slow.
+            each[c, v] = max(each[c, v] - largest[v], np.float32(-50))
+    return largest, each
 
 
 def log_bayes_factors(

@@ -1,13 +1,23 @@
 """The scan's test and estimates, with other variants' K terms among the covariates."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainccinv
 
+from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.products import Rounded, products, rounded_rows
-from hbiqtl.models.kernels.small_matrices import add_product, dots, gram_matrix, product, whitener
+from hbiqtl.models.kernels.small_matrices import (
+    add_product,
+    column_squares,
+    dots,
+    gram_matrix,
+    product,
+    sum_squares,
+    whitener,
+)
 from hbiqtl.models.scan.association import associate
 from hbiqtl.models.scan.bulk import bulk_effects
 from hbiqtl.models.scan.design import Design
@@ -34,11 +44,16 @@ class Window(NamedTuple):
     first: int
     stop: int
 
-    def products(self, rows: np.ndarray) -> np.ndarray:
-        """Rows that sum to zero times every variant, to about five digits."""
-        rounded = rounded_rows(rows.astype(np.float32))
-        out, start = products(rounded, 0, len(rows), self.rounded, self.first, self.stop)
-        return out[:, start : start + self.stop - self.first]
+    @property
+    def residual_squares(self) -> np.ndarray:
+        return self.dosages.residual_squares[self.first : self.stop]
+
+    def products(self, *rows: np.ndarray) -> np.ndarray:
+        """Stacks of rows that sum to zero times every variant, to about five digits."""
+        stacked = np.concatenate(rows, dtype=np.float32)
+        rounded = rounded_rows(stacked)
+        out, start = products(rounded, 0, len(stacked), self.rounded, self.first, self.stop)
+        return out[:, start : start + self.stop - self.first].copy()
 
 
 class Estimates(NamedTuple):
@@ -54,24 +69,33 @@ class Estimates(NamedTuple):
     """The sum of squares that b explains, less what chance would."""
 
 
-def orthonormal(terms: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Each row's own part, beyond `basis` and the earlier rows, with a length of 1 or else 0."""
-    fitted, out = np.empty((len(terms), len(basis))), np.empty_like(terms)
-    raw_gram, factor = np.empty((2, len(terms), len(terms)))
-    gram_matrix(terms, None, raw_gram)
+@kernel
+def orthonormal_terms(dosages: np.ndarray, weights: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Each dosage times each row of `weights`, less what `basis` and the earlier terms explain.
+
+    A term has a length of 1, or else 0.
+    """
+    count, (rank, n) = len(dosages) * len(weights), basis.shape
+    terms, out, squares = np.empty((count, n)), np.empty((count, n)), np.empty((3, count, count))
+    raw_gram, gram, factor, fitted = squares[0], squares[1], squares[2], np.empty((count, rank))
+    for i in range(count):
+        v, k = divmod(i, len(weights))
+        for t in range(n):
+            terms[i, t] = dosages[v, t] * weights[k, t]
+        raw_gram[i, i] = sum_squares(terms[i])
     dots(terms, basis, fitted)
-    whitener(raw_gram - fitted @ fitted.T, raw_gram, factor)
+    add_product(terms, -1.0, fitted, basis)
+    gram_matrix(terms, None, gram)
+    whitener(gram, raw_gram, factor)
     product(factor, terms, out)
-    add_product(out, -1.0, factor @ fitted, basis)
     return out
 
 
 def design_given(window: Window, variants: Sequence[int]) -> Design:
-    design = window.design
+    design, dosages = window.design, window.dosages.values.take(variants, axis=0)
     # Only the span matters, so the better conditioned basis stands in for the proportions.
-    terms = window.dosages.values[variants, None] * design.basis[: design.n_types]
-    terms = orthonormal(terms.reshape(-1, design.n_samples), design.basis)
-    return design._replace(basis=np.vstack([design.basis, terms[terms.any(axis=1)]]))
+    terms = orthonormal_terms(dosages, design.basis[: design.n_types], design.basis)
+    return design._replace(basis=np.concatenate([design.basis, terms[terms.any(axis=1)]]))
 
 
 def next_variant(
@@ -89,30 +113,45 @@ def next_variant(
     if responses.status[0] != TESTED:
         return None, False
     types, added = design.n_types, design.basis[len(window.design.basis) :]
-    rows = np.vstack([responses.rows[0, : types + 1, : design.n_samples], added])
-    squares = window.products(rows) ** 2
-    before = window.dosages.residual_squares[window.first : window.stop]
-    left = before - squares[types + 1 :].sum(axis=0)
+    cross = window.products(responses.screen_rows[0], added)
     terms = np.array([types, 1])
-    joint_cut, bulk_cut = betainccinv(
-        terms / 2, (design.residual_df - terms) / 2, np.exp(log_level) / 2
-    )
+    cuts = betainccinv(terms / 2, (design.residual_df - terms) / 2, math.exp(log_level) / 2)
+    excess, hints = _screen(cross, window.residual_squares, types, cuts)
     # Correcting for skew only lowers an R2, so no variant below these cuts can pass.
-    excess = np.maximum(squares[:types].sum(axis=0) / joint_cut, squares[types] / bulk_cut)
-    usable = left > MIN_OWN_SHARE * before
-    near = np.flatnonzero(usable & (excess > 0.98 * left))
-    near = window.first + near[np.argsort(-excess[near] / left[near], kind="stable")]
+    near = (excess > 0.98).nonzero()[0]
+    near = window.first + near[(-excess[near]).argsort(kind="stable")]
     for variants in filter(len, (near[:FIRST_TESTED], near[FIRST_TESTED:])):
         dosages = make_dosages(design, window.dosages.values[variants])
         pairs = np.zeros_like(variants), np.arange(len(variants))
         log_p = associate(design, responses, dosages, *pairs).log_p_any
         if log_p.min() <= log_level:
             return int(variants[log_p.argmin()]), True
-    linked = np.flatnonzero(usable & (left < (1 - HINT_R2) * before))
-    chi_squares = squares[types, linked] / left[linked] * design.residual_df
-    if chi_squares.max(initial=0) < HINT_CHI_SQUARE:
+    hint = int(hints.argmax())
+    if hints[hint] * design.residual_df < HINT_CHI_SQUARE:
         return None, False
-    return window.first + int(linked[chi_squares.argmax()]), False
+    return window.first + hint, False
+
+
+@kernel
+def _screen(
+    cross: np.ndarray, before: np.ndarray, types: int, cuts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each variant's greater R2 over its cut, and its bulk R2 if it could be a hint.
+
+    cross: with the joint test's rows, the bulk test's, and the given variants' terms.
+    """
+    count = len(before)
+    excess, hints = np.empty(count), np.empty(count)
+    joint, given = np.empty(count, np.float32), np.empty(count, np.float32)
+    column_squares(cross[:types], joint)
+    column_squares(cross[types + 1 :], given)
+    per_joint, per_bulk = 1 / cuts[0], 1 / cuts[1]
+    for v in range(count):
+        left, bulk = before[v] - given[v], cross[types, v] ** 2
+        scale = 1 / left if left > MIN_OWN_SHARE * before[v] else 0.0
+        excess[v] = max(joint[v] * per_joint, bulk * per_bulk) * scale
+        hints[v] = bulk * scale if given[v] > HINT_R2 * before[v] else 0.0
+    return excess, hints
 
 
 def estimate(

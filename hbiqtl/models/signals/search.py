@@ -104,16 +104,20 @@ def _split(
 
 def credible_set(effect: Effect, distance: np.ndarray) -> np.ndarray:
     """Variants that tie are in it together, the nearest to the CpG first."""
-    likely = np.flatnonzero(effect.pip >= (1 - COVERAGE) / len(distance))
-    loss = (effect.log_bf.max() - effect.log_bf[likely]).round(TIE_DIGITS)
+    likely = (effect.pip >= (1 - COVERAGE) / len(distance)).nonzero()[0]
+    log_bf = effect.log_bf[likely]
+    loss = (log_bf.max() - log_bf).round(TIE_DIGITS)
     order = np.lexsort((np.abs(distance[likely]), loss))
-    last = order[np.searchsorted(effect.pip[likely[order]].cumsum(), COVERAGE)]
+    last = order[effect.pip[likely[order]].cumsum().searchsorted(COVERAGE)]
     return likely[order[loss[order] <= loss[last]]]
 
 
 def purity(dosages: Dosages, members: np.ndarray) -> float:
     """The least absolute correlation between two of them."""
+    if len(members) == 1:
+        return 1.0
     some = members[:: -(-len(members) // PURITY_VARIANTS)]
-    centred = dosages.values[some] - dosages.mean[some, None]
-    squares = np.outer(dosages.sd[some], dosages.sd[some]) * (centred.shape[1] - 1)
-    return min(np.abs(centred @ centred.T / squares).min(), 1)
+    sd = dosages.sd[some]
+    centred = dosages.values.take(some, axis=0) - dosages.mean[some][:, None]
+    least = (np.abs(centred.dot(centred.T)) / (sd[:, None] * sd)).min()
+    return min(least / (centred.shape[1] - 1), 1)

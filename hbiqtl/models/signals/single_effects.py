@@ -5,22 +5,21 @@ other effects' terms are projected out, of the CpG and of every variant, so that
 free to change with it. Variants are counted among the locus's, unless it says otherwise.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hbiqtl.models.kernels.small_matrices import padded
-from hbiqtl.models.scan.association import pair_products
+from hbiqtl.accelerate import kernel
+from hbiqtl.models.kernels.small_matrices import column_squares, dots, gram_matrix, row_dots
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages
-from hbiqtl.models.scan.least_squares import least_squares
 from hbiqtl.models.scan.responses import Responses
 from hbiqtl.models.signals.bayes_factors import Prior, RoughPrior, log_bayes_factors
-from hbiqtl.models.signals.conditional import Window, orthonormal
+from hbiqtl.models.signals.conditional import Window, orthonormal_terms
+from hbiqtl.models.signals.outliers import without_outliers
 
-CLIP_SDS = 3.5
-SD_PER_MAD = 1.4826
 EXACT_COMPONENTS = 20
 NEAR_SHARE, NEAR_LOG_BF, MIN_NEAR_LOG_BF = 0.9, 7.0, 1.0
 """A variant is near the lead if its rough log Bayes factor is within that of this share of the
@@ -36,11 +35,14 @@ RIDGE = 1e-9
 class Priors(NamedTuple):
     rough: RoughPrior
     exact: Prior
+    weights: np.ndarray
+    """(types + 1, n): what a residual is multiplied by, to give `rough`'s z and the bulk's u."""
 
     @classmethod
     def of(cls, prior: Prior, design: Design) -> "Priors":
-        usual = design.proportions @ design.proportions.T
-        return cls(RoughPrior(prior.reduced(0), usual), prior.reduced(EXACT_COMPONENTS))
+        rough = RoughPrior(prior.reduced(0), design.proportions @ design.proportions.T)
+        weights = np.vstack([rough.whitener @ design.proportions, np.ones(design.n_samples)])
+        return cls(rough, prior.reduced(EXACT_COMPONENTS), weights)
 
 
 class Effect(NamedTuple):
@@ -55,121 +57,133 @@ class Effect(NamedTuple):
     """How far the best variant's log Bayes factor is above the lead's."""
 
 
-class Grams:
-    """Variants' A per SD of the dosage, worked out when first needed, for CpGs with like gaps."""
-
-    def __init__(self, design: Design, responses: Responses, dosages: Dosages) -> None:
-        self._model = design, responses, dosages
-        self._known: dict[int, np.ndarray] = {}
-        self._ridge = RIDGE * design.n_samples * np.eye(design.n_types)
-
-    def of(self, cpg: int, variants: np.ndarray) -> np.ndarray:
-        numbers = variants.tolist()
-        if new := [v for v in numbers if v not in self._known]:
-            rows = np.array(new)
-            fit = least_squares(*self._model, np.full_like(rows, cpg), rows, rows < 0)
-            grams = fit.grams[fit.gram_of] / self._model[2].sd[rows, None, None] ** 2
-            self._known.update(zip(new, grams + self._ridge, strict=True))
-        return np.array([self._known[v] for v in numbers])
+def unknown_grams(design: Design, dosages: Dosages) -> np.ndarray:
+    """Room for each variant's A per SD of the dosage, which the CpGs without gaps share."""
+    return np.zeros((len(dosages.values), design.n_types, design.n_types))
 
 
 class SingleEffects:
     """One CpG, on the mixing scale. Arrays over people are 0 at its gaps."""
 
     def __init__(
-        self, window: Window, responses: Responses, cpg: int, grams: Grams, priors: Priors
+        self, window: Window, responses: Responses, cpg: int, grams: np.ndarray, priors: Priors
     ) -> None:
-        self.window, self._cpg, self._grams, self._priors = window, cpg, grams, priors
+        self.window, self._grams, self._priors = window, grams, priors
         design, gaps = window.design, responses.gaps[slice(*responses.gap_start[cpg : cpg + 2])]
         self._y, self._basis = responses.residuals[cpg, 1], design.basis
         self._n, self._rank = int(responses.n[cpg]), int(responses.rank[cpg])
         # Only the span of a variant's terms matters, so the dosage itself can be the first.
-        self._weights = np.vstack([np.ones(design.n_samples), design.basis[1 : design.n_types]])
+        self._weights, self._proportions = design.basis[: design.n_types].copy(), design.proportions
+        self._weights[0] = 1
         if len(gaps):
             self._basis = responses.gap_whitener[cpg] @ design.basis
-            self._basis[:, gaps] = self._weights[:, gaps] = 0
+            self._proportions, self._grams = design.proportions.copy(), grams[:0]
+            self._basis[:, gaps] = self._weights[:, gaps] = self._proportions[:, gaps] = 0
 
     def fit(self, lead: int, others: Sequence[int]) -> Effect:
         """lead: where the effect is thought to be so far, which decides who is an outlier."""
-        window, types = self.window, len(self._weights)
-        terms = (window.dosages.values[[*others, lead], None] * self._weights).reshape(
-            -1, len(self._y)
-        )
-        terms = orthonormal(terms, self._basis)
+        window, priors, types = self.window, self._priors, len(self._weights)
+        dosages, basis, place = window.dosages, self._basis, lead - window.first
+        terms = orthonormal_terms(dosages.values.take([*others, lead], 0), self._weights, basis)
         given, own = terms[:-types], terms[-types:]
-        r, variance = self._without_outliers(given, own, window.dosages.residual_squares[lead])
+        squares = dosages.residual_squares[lead]
+        r, error = without_outliers(self._y, self._n, basis, given, own, squares)
+        variance = self._variance(error, len(terms))
 
-        place = lead - window.first
-        log_bf, beta_bulk = self._rough(r, variance, given[::types], place)
-        rough = log_bf[place]
+        cross = window.products(priors.weights * r, given[::types])
+        before = window.residual_squares * (self._n / len(r))
+        rivals, z, beta_bulk = _rivals(cross, before, types, len(r), variance, place)
+        values = priors.rough.log_bayes_factors(z, variance)
+        rough = float(values[rivals.searchsorted(place)])
         cut = min(max(NEAR_SHARE * rough - NEAR_LOG_BF, MIN_NEAR_LOG_BF), rough)
-        near = np.flatnonzero(log_bf >= cut)
-        exact = self._exact(r, variance, given, window.first + near)
+        near = (values >= cut).nonzero()[0]
+        variants, known = window.first + rivals[near], self._grams
+        grams, u = _normal_equations(dosages, variants, self._proportions, basis, given, r, known)
+        exact = log_bayes_factors(grams, u, variance, priors.exact)
         # Where the rough values run high, the far variants must not gain by it.
-        log_bf -= max(rough - exact.max(), 0)
-        log_bf[near] = exact
+        values -= max(rough - exact[exact.argmax()], 0)
+        values[near] = exact
 
-        best = int(log_bf.argmax())
-        pip = np.exp(np.maximum(log_bf - log_bf[best], -50))
-        log_mean_bf, gain = log_bf[best] + np.log(pip.mean()), log_bf[best] - log_bf[place]
-        return Effect(log_bf, pip / pip.sum(), beta_bulk, log_mean_bf, window.first + best, gain)
+        top = values.argmax()
+        shares = np.exp(np.maximum(values - values[top], -50))
+        log_bf, pip, total = np.full(len(before), -np.inf), np.zeros(len(before)), shares.sum()
+        log_bf[rivals], pip[rivals] = values, shares / total
+        log_mean_bf, gain = values[top] + math.log(total / len(pip)), values[top] - log_bf[place]
+        return Effect(log_bf, pip, beta_bulk, log_mean_bf, window.first + int(rivals[top]), gain)
 
-    def _without_outliers(
-        self, given: np.ndarray, own: np.ndarray, squares: float
-    ) -> tuple[np.ndarray, float]:
-        """The CpG's residual, with its errors about the lead's fit clipped, and their variance.
-
-        The first fit is the bulk's, because an outlier who is rich in a rare type would draw the
-        K terms to itself. An error of one allele's size is let be: that person may be what tells
-        two variants apart.
-        """
-        basis = np.vstack([self._basis, given])
-        y = r = self._y - (given @ self._y) @ given
-        allele, middle = abs(own[0] @ y) / np.sqrt(squares), len(y) - (self._n + 1) // 2
-        for terms in (own[:1], own):
-            fitted = (terms @ r) @ terms
-            error = y - fitted
-            limit = max(CLIP_SDS * SD_PER_MAD * np.partition(np.abs(error), middle)[middle], allele)
-            error = np.minimum(np.maximum(error, -limit), limit)
-            r = fitted + error - (basis @ error) @ basis
-        design, error = self.window.design, r - (own @ r) @ own
-        squares = error @ error
+    def _variance(self, error: np.ndarray, terms: int) -> float:
+        design, squares = self.window.design, error.dot(error)
         if len(design.related):
             # Relatives widen it as they do the bulk effect's.
             among = 2 * error[design.related].prod(axis=1) @ design.relationship
             squares = max(squares, (squares + among) * design.relationship_scale())
-        degrees = max(self._n - self._rank - len(given) - len(own), 1)
-        return r, max(squares, 1e-8 * self._y @ self._y) / degrees
+        return max(squares, 1e-8 * self._y.dot(self._y)) / max(self._n - self._rank - terms, 1)
 
-    def _rough(
-        self, r: np.ndarray, variance: float, given: np.ndarray, lead: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Log Bayes factors with the A that each variant's variance suggests, and bulk effects.
 
-        given: orthonormal rows for the other variants' dosages. lead: within the window.
-        """
-        window, rough, types = self.window, self._priors.rough, len(self._weights)
-        terms = rough.whitener @ window.design.proportions * r
-        cross = window.products(np.vstack([terms, r, given]))
-        before = window.dosages.residual_squares[window.first : window.stop] * (self._n / len(r))
-        left = np.maximum(before - (cross[types + 1 :] ** 2).sum(axis=0), MIN_ROUGH_SHARE * before)
-        z = cross[:types] * np.sqrt(len(r) / left).astype(np.float32)
-        # Half the chi-square bounds a log Bayes factor, which rules most out beside a strong lead.
-        bound, log_bf = np.einsum("kv,kv->v", z, z) / (2 * variance), np.full(len(left), -np.inf)
-        rivals = np.flatnonzero(bound >= RIVAL_SHARE * bound[lead] - RIVAL_LOG_BF)
-        log_bf[rivals] = rough.log_bayes_factors(z.take(rivals, axis=1), variance)
-        return log_bf, cross[types] / left
+@kernel
+def _rivals(
+    cross: np.ndarray, before: np.ndarray, types: int, n: int, variance: float, lead: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The lead's rivals, their z with the A that their variance suggests, and all bulk effects.
 
-    def _exact(
-        self, r: np.ndarray, variance: float, given: np.ndarray, variants: np.ndarray
-    ) -> np.ndarray:
-        dosages, proportions = self.window.dosages, self.window.design.proportions
-        rows = padded((proportions[:, None] * np.vstack([r, given])).reshape(-1, len(r)))
-        cross = pair_products(rows[None], 0, dosages, np.zeros_like(variants), variants)
-        cross = (
-            cross.reshape(len(variants), len(proportions), -1) / dosages.sd[variants, None, None]
-        )
-        grams = self._grams.of(self._cpg, variants)
-        if len(given):
-            grams -= cross[:, :, 1:] @ cross[:, :, 1:].mT
-        return log_bayes_factors(grams, cross[:, :, 0], variance, self._priors.exact)
+    cross: the window's products with the weighted residual, then with the given variants.
+    """
+    count = len(before)
+    joint, given = np.empty(count, np.float32), np.empty(count, np.float32)
+    column_squares(cross[:types], joint)
+    column_squares(cross[types + 1 :], given)
+    bound, scale, beta_bulk = np.empty(count), np.empty(count), np.empty(count)
+    for v in range(count):
+        inverse = 1 / max(before[v] - given[v], MIN_ROUGH_SHARE * before[v])
+        beta_bulk[v], scale[v] = cross[types, v] * inverse, math.sqrt(n * inverse)
+        bound[v] = joint[v] * inverse * (n / (2 * variance))
+    # Half the chi-square bounds a log Bayes factor, which rules most out beside a strong lead.
+    rivals, found, cut = np.empty(count, np.int64), 0, RIVAL_SHARE * bound[lead] - RIVAL_LOG_BF
+    for v in range(count):
+        rivals[found] = v
+        found += bound[v] >= cut
+    z = np.empty((types, found), np.float32)
+    for k in range(types):
+        for i in range(found):
+            rival = np.uint64(rivals[i])
+            z[k, i] = cross[k, rival] * scale[rival]
+    return rivals[:found], z, beta_bulk
+
+
+@kernel
+def _normal_equations(
+    dosages: Dosages,
+    variants: np.ndarray,
+    proportions: np.ndarray,
+    basis: np.ndarray,
+    given: np.ndarray,
+    r: np.ndarray,
+    known: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some variants' A and u, per SD of the dosage. known: from `unknown_grams`, or empty."""
+    (types, n), values = proportions.shape, dosages.values
+    grams, cross = np.empty((len(variants), types, types)), np.empty((len(variants), types))
+    terms, explained = np.empty((types, n)), np.empty((types, types))
+    fitted, along = np.empty((types, len(basis))), np.empty((types, len(given)))
+    for i in range(len(variants)):
+        v = variants[i]
+        mean, scale, gram = dosages.mean[v], 1 / dosages.sd[v], known[v] if len(known) else grams[i]
+        for a in range(types):
+            for t in range(n):
+                terms[a, t] = proportions[a, t] * ((values[v, t] - mean) * scale)
+        if not len(known) or gram[0, 0] == 0:
+            gram_matrix(terms, None, gram)
+            dots(terms, basis, fitted)
+            gram_matrix(fitted, None, explained)
+            for a in range(types):
+                gram[a, a] += RIDGE * n
+                for b in range(types):
+                    gram[a, b] -= explained[a, b]
+        dots(terms, given, along)
+        row_dots(r, terms, cross[i])
+        for a in range(types):
+            for b in range(types):
+                grams[i, a, b] = gram[a, b]
+                for k in range(len(given)):
+                    grams[i, a, b] -= along[a, k] * along[b, k]
+    return grams, cross

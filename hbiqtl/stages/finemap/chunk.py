@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.inputs.probes import are_probes, footprints
-from hbiqtl.models.kernels.products import products, rounded_rows
+from hbiqtl.models.kernels.products import TILE_ROWS, products, rounded_rows
 from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.signals.bayes_factors import Prior
 from hbiqtl.models.signals.conditional import Estimates, Window, estimate, estimate_given
 from hbiqtl.models.signals.search import Signal, find_signals
-from hbiqtl.models.signals.single_effects import Grams, Priors, SingleEffects
+from hbiqtl.models.signals.single_effects import Priors, SingleEffects, unknown_grams
 from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.effects import EffectModel, Evidence
 from hbiqtl.scan.locus import Batch, Locus, load
@@ -86,10 +86,9 @@ def _find(job: Job, batch: Batch, cpgs: pa.Table, priors: Priors) -> Found | Non
     leads = job.run.find(locus.variants, lead_pos, cpgs["variant_id"].combine_chunks())
     log_levels = np.log(max(job.pair_level, 1e-300) / cpgs["n_tests"].to_numpy())
     model = locus.design, responses, locus.dosages
-    complete, alone, parts = Grams(*model), [], []
+    grams, alone, parts = unknown_grams(locus.design, locus.dosages), [], []
     for j, (first, stop) in enumerate(zip(batch.first.tolist(), batch.stop.tolist(), strict=True)):
         window = Window(locus.design, locus.dosages, locus.rounded, first, stop)
-        grams = complete if responses.n[j] == locus.design.n_samples else Grams(*model)
         effects = SingleEffects(window, responses, j, grams, priors)
         distance = locus.variants.pos[first:stop] - batch.cpgs.pos[j]
         mixing = batch.mixing[j]
@@ -205,13 +204,18 @@ def _write_ld(
     dosages, firsts, rows = batch.locus.dosages, [], []
     leads = rounded_rows((dosages.values[lead] - dosages.mean[lead, None]).astype(np.float32))
     lengths = np.maximum(dosages.sd, 1e-20) * np.sqrt(dosages.values.shape[1] - 1)
-    for i, (first, stop) in enumerate(zip(batch.first[cpg], batch.stop[cpg], strict=True)):
-        cross, place = products(leads, i, i + 1, batch.locus.rounded, first, stop)
-        r = cross[0, place:][: stop - first] / (lengths[first:stop] * lengths[lead[i]])
-        listed = in_run[first:stop] >= 0
-        variants = in_run[first:stop][listed]
-        steps = np.zeros(np.ptp(variants) + 1, np.int8)
-        steps[variants - variants.min()] = np.rint(LD_SCALE * r[listed].clip(-1, 1))
-        firsts.append(variants.min())
-        rows.append(steps.tobytes())
+    for start in range(0, len(cpg), TILE_ROWS):
+        # Neighbours' windows are much the same, and a tile of rows costs no more than one.
+        block = slice(start, min(start + TILE_ROWS, len(cpg)))
+        windows = batch.first[cpg[block]], batch.stop[cpg[block]]
+        low, high = windows[0].min(), windows[1].max()
+        cross, place = products(leads, start, block.stop, batch.locus.rounded, low, high)
+        r = cross[:, place : place + high - low] / np.outer(lengths[lead[block]], lengths[low:high])
+        for own, first, stop in zip(np.rint(LD_SCALE * r.clip(-1, 1)), *windows, strict=True):
+            listed = in_run[first:stop] >= 0
+            variants = in_run[first:stop][listed]
+            firsts.append(variants.min())
+            steps = np.zeros(variants.max() - firsts[-1] + 1, np.int8)
+            steps[variants - firsts[-1]] = own[first - low : stop - low][listed]
+            rows.append(steps.tobytes())
     writers["signal_ld"].add({"lead": in_run[lead], "first": firsts, "r": rows})
