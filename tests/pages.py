@@ -2,12 +2,16 @@
 
 import base64
 import contextlib
+import itertools
 import os
 from html.parser import HTMLParser
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
+from matplotlib.text import Text
 
+from hbiqtl.report.figures import style
 from tests.support import program
 
 
@@ -72,3 +76,28 @@ def chromium(profile):
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
         yield driver
+
+
+def hidden_texts(draw):
+    """The texts of a figure that run off its page or into another."""
+    boxes, original = {}, Text.draw
+
+    def record(text, renderer):
+        original(text, renderer)
+        if text.get_visible() and text.get_text():
+            boxes[text] = text.get_window_extent(renderer), text.get_figure().bbox.padded(1)
+
+    # The widest of the fonts, and the only one that every machine has.
+    fonts = mock.patch.dict(style._RC, {"font.sans-serif": ["DejaVu Sans"]})
+    with mock.patch.object(Text, "draw", record), fonts:
+        style.render(draw, "png", 72)
+    assert boxes
+    cut = [
+        t
+        for t, (box, page) in boxes.items()
+        if not all(page.contains(*p) for p in (box.min, box.max))
+    ]
+    upright = [(t, box.padded(-1)) for t, (box, _) in boxes.items() if t.get_rotation() % 90 == 0]
+    return cut + [
+        t for (_, one), (t, other) in itertools.combinations(upright, 2) if one.overlaps(other)
+    ]

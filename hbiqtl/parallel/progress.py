@@ -39,15 +39,18 @@ def _with_bar(items: Iterator[Item], total: int, label: str) -> Iterator[Item]:
 
 
 def _with_lines(items: Iterator[Item], total: int, label: str) -> Iterator[Item]:
-    start = last_time = time.monotonic()
+    start = first = last_time = time.monotonic()
     last_done = 0
     for done, item in enumerate(items, 1):
         now = time.monotonic()
         wait = MIN_SECONDS_APART if done - last_done >= total / 10 else MAX_SECONDS_APART
         if done == total:
             log.info("%s: %d of %d done in %s", label, done, total, _clock(now - start))
+        elif done == 1:
+            # The first item includes start-up and compiling, so it says little of the pace.
+            first = last_time = now
         elif now - last_time >= wait:
-            left = _clock((now - start) / done * (total - done))
+            left = _clock((now - first) / (done - 1) * (total - done))
             log.info("%s: %d of %d done, about %s left", label, done, total, left)
             last_time, last_done = now, done
         yield item

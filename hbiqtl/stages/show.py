@@ -76,8 +76,6 @@ def _remarks(row: Row, members: list[Row], traits: list[Row]) -> Iterator[str]:
     if row["under_probe"]:
         yield "under the probe: the variant may alter the assay, not methylation"
     if row["in_reference"]:
-        yield "in the reference panel: the proportions were estimated from this CpG too"
-    if row["in_reference"]:
         yield "in the reference panel: this CpG helped to estimate the proportions"
     if row["outside_saturated"]:
         yield "saturated: the other types are too near 0 or 100% to show an effect"

@@ -217,7 +217,8 @@ def test_swapping_ref_with_alt_only_flips_signs(cohort, run, tmp_path, seed):
     for name in ("pairs", "meqtls.parquet"):
         found = table(other, name)
         flipped = found["ref"] == "G"
-        found.loc[flipped, [column for column in found if "beta" in column]] *= -1
+        effects = found.filter(regex="beta|^points_(?!s[de]_)").columns
+        found.loc[flipped, effects] *= -1
         found.loc[flipped, "af"] = 1 - found["af"]
         found.loc[flipped, ["ref", "alt"]] = ["A", "G"]
         assert flipped.any()
@@ -335,20 +336,20 @@ def test_few_leads_give_estimates_but_no_patterns(cohort, run, tmp_path):
 def test_call_refuses_a_level_that_the_kept_pairs_do_not_cover(cohort, tmp_path):
     run = analysed(cohort, tmp_path / "default")
     before = table(run, "meqtls.parquet")
-    assert "--keep" in refusal("call", run, "--fdr", 0.4)
+    assert "--keep" in refusal("call", run, "--fdr", 0.4, "--overwrite")
     assert_frame_equal(table(run, "meqtls.parquet"), before)
     wide = cohort.fit(tmp_path / "wide", "--keep", 0.05)
     hbiqtl("call", wide, "--fdr", 0.4)
-    assert len(table(wide, "meqtls.parquet").dropna()) > len(before)
+    assert len(table(wide, "meqtls.parquet").filter(like="beta").dropna()) > len(before)
 
 
 def test_call_says_which_lineage_it_used(cohort, tmp_path):
     run = cohort.fit(tmp_path)
     assert "clustered lineage" in hbiqtl("call", run)
     (tmp_path / "tree.nwk").write_text("((A,C),(B,D));")
-    assert "given lineage" in hbiqtl("call", run, "--lineage", tmp_path / "tree.nwk")
+    assert "given lineage" in hbiqtl("call", run, "--overwrite", "--lineage", tmp_path / "tree.nwk")
     (tmp_path / "short.nwk").write_text("(A,B);")
-    assert "short.nwk" in refusal("call", run, "--lineage", tmp_path / "short.nwk")
+    assert "short.nwk" in refusal("call", run, "--overwrite", "--lineage", tmp_path / "short.nwk")
 
 
 @pytest.mark.parametrize(

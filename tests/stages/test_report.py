@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 from hbiqtl.models.attribution.patterns import VERDICTS
-from hbiqtl.report.figures import quality, signal_figures, style
+from hbiqtl.report.figures import quality, signal_figures
 from hbiqtl.report.figures.catalog import figures_of, open_results
 from hbiqtl.report.figures.featured import Choice, RawInputs, choose, find_featured
 from hbiqtl.report.figures.gwas import gwas_tracks
@@ -22,7 +21,7 @@ from hbiqtl.settings.common import MovedInputs
 from hbiqtl.settings.report import Plot
 from hbiqtl.store.run import RunFolder
 from tests.cohorts import inputs, small_cohort
-from tests.pages import Page, chromium
+from tests.pages import Page, chromium, hidden_texts
 from tests.support import hbiqtl, refusal
 
 SCRIPT = "<script>alert(1)</script>"
@@ -395,32 +394,17 @@ def all_drawings(folder):
     return drawings
 
 
-def test_no_text_is_cut_off_or_covered(odd_study, monkeypatch):
-    drawn, original, checked = {}, Text.draw, set()
-
-    def record(text, renderer):
-        original(text, renderer)
-        if text.get_visible() and text.get_text():
-            drawn[text] = text.get_window_extent(renderer), text.get_figure().bbox.padded(1)
-
-    monkeypatch.setattr(Text, "draw", record)
-    # The widest of the fonts, and the only one that every machine has.
-    monkeypatch.setitem(style._RC, "font.sans-serif", ["DejaVu Sans"])
+def test_no_text_is_cut_off_or_covered(odd_study):
+    # The tests of `trans` check its figure, on a cohort with far effects.
+    checked = {"trans"}
     for folder in odd_study:
         for name, draw in all_drawings(folder).items():
-            drawn.clear()
-            if folder.name == "markers" and name in ("annotations", "gene-sets"):
+            if name == "trans" or (
+                folder.name == "markers" and name in ("annotations", "gene-sets")
+            ):
                 continue
-            style.render(draw, "png", 72)
+            assert not hidden_texts(draw), name
             checked.add(name)
-            upright = [(t, box) for t, (box, _) in drawn.items() if t.get_rotation() % 90 == 0]
-            for text, (box, page) in drawn.items():
-                assert page.contains(*box.min) and page.contains(*box.max), (name, text)
-            for i, (text, box) in enumerate(upright):
-                covered = [
-                    other for other, b in upright[:i] if box.padded(-1).overlaps(b.padded(-1))
-                ]
-                assert not covered, (name, text)
     assert checked == set(next(s.choices for s in Plot.specs() if s.name == "figure"))
 
 

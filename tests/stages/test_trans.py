@@ -7,9 +7,12 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
 
+from hbiqtl.report.figures.catalog import open_results
+from hbiqtl.report.figures.trans import trans_map
 from hbiqtl.stages.trans import cpgs, variants
 from hbiqtl.store.folder import Folder
 from tests.cohorts import Cohort, linked_genotypes, sites, table
+from tests.pages import hidden_texts
 from tests.reference import scan as reference
 from tests.support import hbiqtl, refusal
 
@@ -174,6 +177,7 @@ def test_the_report_maps_it(called):
     page = (called / "report.html").read_text()
     section = page[page.index('<section id="trans">') :].partition("</section>")[0]
     assert all(words in section for words in (REGULATOR, SHIFTER, "suspect", "<img"))
+    assert not hidden_texts(lambda: trans_map(open_results(called, "calibrated")))
 
 
 def test_nothing_is_found_in_other_people_or_their_twins(cohort, tmp_path):

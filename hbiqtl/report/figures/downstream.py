@@ -31,6 +31,8 @@ def category_labels(results: Results) -> dict[str, str]:
         for name, leaves in results.lineage.clades()
         if len(leaves) > 1
     }
+    short = style.short_names(clades.values())
+    clades = {node: short[name] for node, name in clades.items()}
     return results.labels | clades | {SHARED: "Shared", ANY: "Any type", BULK: "Bulk"}
 
 
