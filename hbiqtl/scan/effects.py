@@ -54,7 +54,8 @@ class Evidence(NamedTuple):
         has_sorted = names[0] in table.column_names
         return cls(
             matrix_of(table, per_type("ls_beta", types)),
-            matrix_of(table, covariance_columns(len(types)))[:, np.maximum(place, place.T)],
+            # Unlike indexing, `take` keeps each pair's entries together.
+            matrix_of(table, covariance_columns(len(types))).take(np.maximum(place, place.T), 1),
             matrix_of(table, ["dosage_sd"])[:, 0],
             cpgs[:, 0],
             cpgs[:, 1:],
@@ -75,10 +76,11 @@ class Evidence(NamedTuple):
         """
         _, first, kind = np.unique(self.b[:, 0], return_index=True, return_inverse=True)
         twins, own = first[kind], np.arange(len(kind))
+        later = np.flatnonzero(twins != own)
         for values in (self.b, self.v, self.dosage_sd, self.sorted_cells):
             if values is not None:
-                same = (values == values[twins]).all(axis=tuple(range(1, values.ndim)))
-                twins = np.where(same, twins, own)
+                same = (values[later] == values[twins[later]]).all(tuple(range(1, values.ndim)))
+                twins[later[~same]] = later[~same]
         return np.flatnonzero((twins == own) & np.isfinite(self.b[:, 0])), twins
 
 
