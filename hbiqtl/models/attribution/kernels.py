@@ -60,7 +60,8 @@ class Plan(NamedTuple):
     loadings: np.ndarray
     """Each one's rank, and where its gathers, components and scatters end."""
     additions: np.ndarray
-    """The row of the state that each gather or scatter adds to, and the row that it adds."""
+    """Rows of the state. A gather sets the first to the sum of the other four, and a scatter adds
+    the second to the first."""
     numbers: np.ndarray
     """Each component's weight, and its U^-1 on and off the diagonal."""
     rows: np.ndarray
@@ -83,7 +84,7 @@ class Plan(NamedTuple):
         loadings, additions, count = [], [], 0
         for last in np.flatnonzero(changes):
             inside = tuple(np.flatnonzero(members[last]).tolist())
-            gather, scatter = _additions(inside, is_one[last], types, wanted)
+            gather, scatter = _additions(inside, int(rank[last]), types, wanted)
             additions += [gather, scatter]
             count += len(gather) + len(scatter)
             loadings.append((rank[last], count - len(scatter), last + 1, count))
@@ -137,6 +138,7 @@ def _product(i: int, j: int) -> int:
 class _Rows(NamedTuple):
     """Where the types' values are. A symmetric matrix keeps its lower triangle."""
 
+    zero: int
     given: np.ndarray
     """[[S, b], [b', 0]], which becomes [[P, Pb], [b'P, b'Pb]]."""
     first: int
@@ -152,30 +154,41 @@ class _Rows(NamedTuple):
 def _rows(types: int) -> _Rows:
     j, i = np.sort(np.indices((types + 1, types + 1)), axis=0)
     triangle = i * (i + 1) // 2 + j
-    given = _vector(types, 0) + triangle
+    zero = _vector(types, 0)
+    given = zero + 1 + triangle
     mean, positive, negative = given.max() + 2 + np.arange(3 * types).reshape(3, types)
     square = negative.max() + 1 + triangle[:-1, :-1]
-    return _Rows(given, given.max(), mean, positive, negative, square, square.max() + 1)
+    return _Rows(zero, given, given.max(), mean, positive, negative, square, square.max() + 1)
 
 
 @functools.cache
 def _additions(
-    inside: tuple[int, ...], is_one: bool, types: int, wanted: int
+    inside: tuple[int, ...], rank: int, types: int, wanted: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A loading's gathers and scatters. is_one: its types all follow one coordinate."""
-    rows, gather, scatter = _rows(types), [], []
-    coordinates = [(k, 0 if is_one else i) for i, k in enumerate(inside)]
+    """A loading's gathers and scatters. With a rank of 1, its types all follow one coordinate."""
+    rows, scatter = _rows(types), []
+    sums: dict[int, list[int]] = {_vector(i, PULL): [] for i in range(rank)}
+    sums |= {_projected(i, j): [] for i in range(rank) for j in range(i + 1)}
+    coordinates = [(k, 0 if rank == 1 else i) for i, k in enumerate(inside)]
     for k, i in coordinates:
-        gather.append((_vector(i, PULL), rows.given[types, k]))
+        sums[_vector(i, PULL)].append(rows.given[types, k])
         for own, which in ((rows.mean, MEAN), (rows.positive, POSITIVE), (rows.negative, NEGATIVE)):
             scatter.append((own[k], _vector(i, which)))
     for (k, i), (m, j) in itertools.product(coordinates, coordinates):
         if j <= i:
-            gather.append((_projected(i, j), rows.given[k, m]))
+            sums[_projected(i, j)].append(rows.given[k, m])
         if m == k or (m < k and wanted == PRODUCTS):
             scatter.append((rows.square[k, m], _product(i, j)))
     scatter = scatter if wanted != LIKELIHOODS else []
-    return np.array(gather, int).reshape(-1, 2), np.array(scatter, int).reshape(-1, 2)
+    # Storing a row is what costs, so terms go in by fours, and only rows to be read are cleared.
+    sums |= {row: [] for _, row in scatter}
+    gather = []
+    for row, terms in sums.items():
+        while len(terms) > 4:
+            gather.append((row, *terms[:4]))
+            terms = [row, *terms[4:]]
+        gather.append((row, *terms, *[rows.zero] * (4 - len(terms))))
+    return np.array(gather), np.pad(np.array(scatter, int).reshape(-1, 2), ((0, 0), (0, 3)))
 
 
 def _invert(state: Rows, types: int) -> None:
@@ -212,11 +225,16 @@ def _add_row(state: Rows, types: int, to: int, row: int) -> None:
     state[to] += state[row]
 
 
+def _sum_rows(state: Rows, types: int, to: int, a: int, b: int, c: int, d: int) -> None:
+    state[to] = state[a] + state[b] + state[c] + state[d]
+
+
 def _fill_row(state: Rows, types: int, row: int, value: Lanes) -> None:
     state[row] = value
 
 
-_inverted, _add, _fill = unrolled(_invert), unrolled(_add_row), unrolled(_fill_row)
+_inverted, _fill = unrolled(_invert), unrolled(_fill_row)
+_add, _sum = unrolled(_add_row), unrolled(_sum_rows)
 _WEIGH_1, _ADD_1, _WEIGH_2, _ADD_2, _WEIGH_4, _ADD_4, _WEIGH_ALL, _ADD_ALL = (
     unrolled(functools.partial(_add_component, rank=rank, full=full))
     for rank in (1, 2, 4, sys.maxsize)
@@ -252,10 +270,8 @@ def _evaluate(
         done = begun = 0
         for k in range(len(loadings)):
             rank, gathered, ended = loadings[k, 0], loadings[k, 1], loadings[k, 2]
-            for row in range(rank * (rank + 5)):
-                _fill(state, sized, row, 0.0)
-            for i in range(done, gathered):
-                _add(state, sized, additions[i, 0], additions[i, 1])
+            for own in additions[done:gathered]:
+                _sum(state, sized, own[0], own[1], own[2], own[3], own[4])
             for c in range(begun, ended):
                 row, prior, on, off = rows[c], numbers[c, 0], numbers[c, 1], numbers[c, 2]
                 if wanted == LIKELIHOODS:
@@ -276,8 +292,8 @@ def _evaluate(
                 else:
                     _ADD_ALL(state, sized, row, prior, on, off)
             done, begun = loadings[k, 3], ended
-            for i in range(gathered, done):
-                _add(state, sized, additions[i, 0], additions[i, 1])
+            for own in additions[gathered:done]:
+                _add(state, sized, own[0], own[1])
         for lane in range(min(WIDTH, len(b) - start)):
             pair, share = start + lane, 1 / state[first + 1, lane]
             for i in range(out.shape[1]):
