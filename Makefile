@@ -43,6 +43,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-dev
+	$(if $(DATA),$(BIN)/python -m scripts.benchmarks.study --data $(DATA) --work bench)
 	$(BIN)/python -m scripts.benchmarks.scan --work bench $(OPTIONS)
 
 paper-study: $(VENV)/.installed-dev

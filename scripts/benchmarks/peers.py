@@ -91,7 +91,7 @@ def blas_kernels():
     )
 
 
-def limit_seconds(cohort, pairs, n_samples, n_types):
+def blas_seconds(cohort, pairs, n_samples, n_types):
     """CPU seconds for the bare single-precision product, and for reading with no checks."""
     rows, block = np.ones((2, 1024, n_samples), np.float32)
     with threadpool_limits(1):

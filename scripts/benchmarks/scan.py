@@ -95,11 +95,11 @@ class Bench:
     def against_clean(self, scan, extra=0.0):
         return f"{scan.timing.wall / (self.clean.timing.wall + extra):.2f} x"
 
-    def against_limit(self, name, scan):
+    def against_blas(self, name, scan):
         sizes = len(scan.record["samples"]), len(scan.record["cell_types"])
-        product, reading = peers.limit_seconds(self.cohort(name), scan.pairs, *sizes)
+        product, reading = peers.blas_seconds(self.cohort(name), scan.pairs, *sizes)
         ratio = scan.timing.wall / ((product + reading) / 2)
-        return f"{ratio:.1f} x the limit (product {product:.1f} + reading {reading:.1f} CPU s)"
+        return f"{ratio:.1f} x the baseline (product {product:.1f} + reading {reading:.1f} CPU s)"
 
     def against_two_at_once(self, one):
         """What a second core can give at best: two such runs that share nothing."""
@@ -126,8 +126,8 @@ def print_row(cells):
 
 
 def modes(bench):
-    limit = bench.against_limit("tenth", bench.clean)
-    bench.row("Default, a tenth of the study", bench.clean, f"{limit}; {bench.call()}")
+    baseline = bench.against_blas("tenth", bench.clean)
+    bench.row("Default, a tenth of the study", bench.clean, f"{baseline}; {bench.call()}")
     one = bench.fit("tenth", jobs=1)
     note = f"{bench.against_clean(one)} the default; {bench.against_two_at_once(one)}"
     bench.row("The same, `--jobs 1`", one, note, jobs=1)
@@ -197,7 +197,7 @@ def shapes(bench):
     }
     for name, label in labels.items():
         scan = bench.fit(name)
-        bench.row(label, scan, f"{bench.against_limit(name, scan)}; {bench.call()}")
+        bench.row(label, scan, f"{bench.against_blas(name, scan)}; {bench.call()}")
 
 
 def full(bench):

@@ -22,10 +22,10 @@ from tests.cohorts import inputs
 STEPS = ("fit", "call", "finemap", "coloc")
 
 
-def cohort(data, work, cpgs):
-    folder = work / f"realistic-{cpgs}"
+def cohort(options, cpgs):
+    folder = options.work / f"realistic-{cpgs}x{options.people}"
     if not (folder / "truth.tsv").exists():
-        Realistic(cpgs=cpgs, seed=7).write(data, folder)
+        Realistic(cpgs=cpgs, people=options.people, seed=7).write(options.data, folder)
     return folder
 
 
@@ -79,20 +79,21 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--cpgs", type=int, nargs="+", default=[12_000])
+    parser.add_argument("--people", type=int, default=500)
     parser.add_argument("--baseline", type=Path)
     parser.add_argument("--compiling", action="store_true", help="also time a first run")
     options = parser.parse_args()
     versions = {"This version": (HBIQTL, STEPS)}
     if options.baseline:
         versions["0.1.0"] = ([options.baseline], ("fit", "call", "clump", "coloc"))
-    small = cohort(options.data, options.work, 300)
+    small = cohort(options, 300)
     for version in versions.values():
         time_steps(*version, small)  # Compiles the kernels.
     header = ["", "CpGs", "Million pairs", *(f"`{step}`, s" for step in STEPS), "In all, s"]
     print("|", " | ".join([*header, "Peak MB", "Results, MB", "Cache, MB"]), "|")
     print("| --- |", *["---: |"] * 10)
     for cpgs in options.cpgs:
-        folder = cohort(options.data, options.work, cpgs)
+        folder = cohort(options, cpgs)
         for label, version in versions.items():
             print_row(label, cpgs, *time_steps(*version, folder))
     for label, (program, _) in versions.items() if options.compiling else ():
