@@ -57,7 +57,7 @@ def remote_results(
                 f"{address}: Dask's workers keep dying on one task, perhaps for lack of memory. "
                 "Give them more and run the same command again."
             ) from None
-        except CancelledError:
+        except (CancelledError, CommClosedError):
             # Closed while it tries to reconnect, the client would log a traceback.
             logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
             raise InputError(

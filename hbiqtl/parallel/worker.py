@@ -97,8 +97,12 @@ def _stop(number: int, frame: Any) -> None:
     """Unwind the task, so that its partial files go. To exit would get the others killed."""
     signal.signal(number, signal.SIG_IGN)
     _stopped.set()
-    if _busy.is_set():
+    if not _busy.is_set():
+        return
+    if sys.exception() is None:
         raise SystemExit
+    # It is tidying up after an error of its own, and must finish. The parent will signal again.
+    signal.signal(number, _stop)
 
 
 def _die_with(parent: int) -> None:

@@ -52,6 +52,20 @@ def write_slowly(path):
         path.unlink()
 
 
+def fail_and_tidy(task):
+    """The second fails while the first is still tidying up after its own failure."""
+    path, is_first = task
+    if not is_first:
+        wait_for(path.exists)
+        raise InputError("beta.tsv: bad.")
+    try:
+        raise OSError(28, "No space left on device")
+    finally:
+        path.touch()
+        time.sleep(1)
+        path.unlink()
+
+
 def stoppable(folder):
     exit_on_sigterm()
     try:

@@ -121,6 +121,13 @@ def test_a_workers_failure_arrives_as_itself_and_all_are_reaped(task, kind, mess
     assert pool_size() == 0
 
 
+def test_a_worker_that_is_stopped_finishes_tidying_up(tmp_path):
+    both = [(tmp_path / "partial", is_first) for is_first in (True, False)]
+    with pytest.raises((InputError, OSError)):
+        list(run_tasks(tasks.fail_and_tidy, both, Resources(jobs=2), "Test"))
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
     """64 cores and 256 GB, with the variables and control-group files that a test gives."""
