@@ -28,6 +28,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     options: dict[str, Any] = {
         "cache": True,
         "nogil": True,
+        "no_cfunc_wrapper": True,
         "error_model": "numpy",
         "fastmath": {"reassoc", "contract"},
     }

@@ -49,6 +49,10 @@ class Locus:
         return count_tests(self.dosages, self.first, self.stop)
 
     @functools.cached_property
+    def first_copies(self) -> np.ndarray:
+        return self.dosages.first_copies()
+
+    @functools.cached_property
     def rounded(self) -> Rounded:
         """The dosages, for the screen."""
         return rounded_columns(self.dosages.values, self.dosages.mean)

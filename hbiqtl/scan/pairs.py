@@ -45,9 +45,9 @@ class Pairs:
 
     def least_squares(self, wants_evidence: np.ndarray) -> LeastSquares:
         locus, tests = self.batch.locus, self.tests
-        responses = self.batch.responses
+        responses, variant = self.batch.responses, locus.first_copies[tests.variant]
         return least_squares(
-            locus.design, responses, locus.dosages, tests.cpg, tests.variant, wants_evidence
+            locus.design, responses, locus.dosages, tests.cpg, variant, wants_evidence
         )
 
     def bulk(self, fit: LeastSquares) -> tuple[np.ndarray, np.ndarray]:

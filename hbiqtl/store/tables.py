@@ -23,7 +23,7 @@ SEARCHED = ("cpg_id", "chrom", "pos", "cpg_chrom", "cpg_pos")
 
 
 def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    """Estimates repeat only between variants in perfect LD, which Snappy finds cheaply."""
+    """Estimates repeat only between variants in perfect LD, which zstd's fastest level finds."""
     text = [field.name for field in schema if pa.types.is_string(field.type)]
     integers = [field.name for field in schema if pa.types.is_integer(field.type)]
     return pq.ParquetWriter(
@@ -31,7 +31,8 @@ def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
         schema.with_metadata({STAMP: str(FORMAT_VERSION)}),
         use_dictionary=text,
         column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
-        compression="snappy",
+        compression="zstd",
+        compression_level=1,
         write_statistics=[name for name in SEARCHED if name in schema.names],
     )
 

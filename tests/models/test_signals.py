@@ -5,14 +5,14 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 
-from hbiqtl.models.kernels.products import rounded_columns
 from hbiqtl.models.scan.design import make_design
 from hbiqtl.models.scan.dosages import make_dosages
 from hbiqtl.models.scan.responses import make_responses
 from hbiqtl.models.signals.bayes_factors import Prior, RoughPrior, log_bayes_factors
-from hbiqtl.models.signals.conditional import Window, estimate_given, next_variant
+from hbiqtl.models.signals.conditional import estimate_given, next_variant
 from hbiqtl.models.signals.search import find_signals
 from hbiqtl.models.signals.single_effects import Priors, SingleEffects, unknown_grams
+from hbiqtl.models.signals.window import Columns, Window
 from tests.cohorts import linked_genotypes
 from tests.reference import scan as plain_scan
 from tests.reference import signals as plain
@@ -31,7 +31,7 @@ def locus(seed, n=300, count=200, twins=0, shares=(6, 3, 2), genotypes=None):
     phi[pairs[:, 0], pairs[:, 1]] = phi[pairs[:, 1], pairs[:, 0]] = 1
     design = make_design(w).with_covariates(x)[0].with_relatives(pairs, np.ones(twins))
     dosages = make_dosages(design, g)
-    window = Window(design, dosages, rounded_columns(g, dosages.mean), 0, len(g))
+    window = Window(design, dosages, Columns.of(dosages), 0, len(g))
     own = SimpleNamespace(rng=rng, g=g.astype(float), w=w, x=x, twins=twins, window=window)
     own.phi, own.priors = phi if twins else None, Priors.of(PRIOR, design)
     return own

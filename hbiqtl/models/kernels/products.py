@@ -7,24 +7,22 @@ OpenBLAS's single precision with AVX2, and 2.5 times with AVX-512 (`scripts.benc
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import register_jitable
 
 from hbiqtl.accelerate import kernel
+from hbiqtl.models.kernels.tiles import REGISTER_BYTES, Tile, tile
 
 LENGTH = 2**15 - 2
 ROUNDING_ERROR = 2e-4
 """A generous bound on a product's error, relative to the two lengths. Its SD is 1.3e-5."""
 
 # A tile is as many sums as the CPU has registers for. Each lane holds two samples.
-_CONFIG: Any = numba.config
-_FEATURES = _CONFIG.CPU_FEATURES or binding.get_host_cpu_features().flatten()
-LANES, VECTORS = (16, 4) if "+avx512bw" in _FEATURES else (8 if "+avx2" in _FEATURES else 4, 2)
+LANES, VECTORS = REGISTER_BYTES // 4, 4 if REGISTER_BYTES == 64 else 2
 TILE_ROWS, TILE_COLUMNS = 6, LANES * VECTORS
 
 
@@ -32,11 +30,12 @@ class Rounded(NamedTuple):
     """Vectors as integers, with some of zeros after them to fill the last tile."""
 
     values: np.ndarray
-    """int32, each two samples. Rows are (vectors, n / 2); columns (tiles, n / 2, TILE_COLUMNS)."""
+    """int32, each two samples. Rows are (vectors, n / 2); columns (strips, n / 2, TILE_COLUMNS)."""
     unit: np.ndarray
     """float32: what a step of each vector stands for."""
 
 
+@register_jitable
 def rounded_rows(vectors: np.ndarray) -> Rounded:
     """vectors: (count, n), float32, each with a mean of zero."""
     count, n = vectors.shape
@@ -56,10 +55,10 @@ def rounded_columns(vectors: np.ndarray, means: np.ndarray) -> Rounded:
     values = spare[start : start + np.prod(shape)].reshape(shape)
     unit = np.zeros((len(values), TILE_COLUMNS), np.float32)
     rows = np.zeros(shape[:0:-1], np.int32)
-    for tile, first in enumerate(range(0, len(vectors), TILE_COLUMNS)):
+    for strip, first in enumerate(range(0, len(vectors), TILE_COLUMNS)):
         own = slice(first, first + TILE_COLUMNS)
-        _round(vectors[own], means[own], rows.view(np.int16), unit[tile])
-        values[tile] = rows.T
+        _round(vectors[own], means[own], rows.view(np.int16), unit[strip])
+        values[strip] = rows.T
     return Rounded(values, unit.ravel())
 
 
@@ -85,61 +84,49 @@ def products(
     """Some rows times columns first:stop, among others. Also gives the first one's place."""
     low, high, count = first // TILE_COLUMNS, -(-stop // TILE_COLUMNS), stop_row - first_row
     out = np.empty((count + TILE_ROWS, (high - low) * TILE_COLUMNS), np.float32)
-    for tile in range(low, high):
-        for row in range(first_row, stop_row, TILE_ROWS):
-            _tile(
-                rows.values[row:],
-                rows.unit[row:],
-                columns.values[tile],
-                columns.unit[tile * TILE_COLUMNS :],
-                out[row - first_row :, (tile - low) * TILE_COLUMNS :],
-            )
+    (a, a_unit), (b, b_unit) = rows, columns
+    for strip in range(low, high):
+        row, t = 0, (strip - low) * TILE_COLUMNS
+        while row < count:
+            # Seven rows are four and three, and eight are twice four.
+            left = count - row
+            if left <= 3:
+                _three_rows(a, a_unit, b, b_unit, out, first_row + row, strip, row, t)
+                row += 3
+            elif left in (4, 7, 8):
+                _four_rows(a, a_unit, b, b_unit, out, first_row + row, strip, row, t)
+                row += 4
+            else:
+                _six_rows(a, a_unit, b, b_unit, out, first_row + row, strip, row, t)
+                row += TILE_ROWS
     return out[:count], first - low * TILE_COLUMNS
 
 
-def _tile_code(
-    typer: Any, rows: Any, row_unit: Any, columns: Any, column_unit: Any, out: Any
-) -> Any:
-    """The top left TILE_ROWS by TILE_COLUMNS of `out`. LLVM makes each step one instruction."""
+def _tile_code(tile: Tile, height: int) -> None:
+    """`height` rows times one strip of columns. LLVM makes each step one instruction."""
+    b, (rows, row_unit, columns, column_unit, out, row, strip, i, t) = tile.builder, tile.arguments
     integers, floats = (ir.VectorType(kind, LANES) for kind in (ir.IntType(32), ir.FloatType()))
     narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-    cells = list(itertools.product(range(TILE_ROWS), range(0, TILE_COLUMNS, LANES)))
-
-    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> None:
-        typed = zip(signature.args, arguments, strict=True)
-        arrays = [(kind, context.make_array(kind)(context, b, value)) for kind, value in typed]
-        rows, row_unit, columns, column_unit, out = arrays
-
-        def at(array: Any, *index: Any) -> Any:
-            places = [cgutils.intp_t(i) if isinstance(i, int) else i for i in index]
-            return cgutils.get_item_pointer(context, b, array[0], array[1], places)
-
-        def load(kind: ir.VectorType, pointer: Any) -> Any:
-            return b.load(b.bitcast(pointer, kind.as_pointer()), align=4)
-
-        def lanes(vector: Any, chosen: Any) -> Any:
-            return b.shuffle_vector(vector, vector, integers(list(chosen)))
-
-        def repeat(kind: ir.VectorType, pointer: Any) -> Any:
-            first = b.insert_element(kind(None), b.load(pointer), cgutils.int32_t(0))
-            return lanes(first, [0] * LANES)
-
-        sums = [cgutils.alloca_once_value(b, integers(None)) for _ in cells]
-        with cgutils.for_range(b, b.extract_value(columns[1].shape, 0)) as loop:
-            for (i, j), total in zip(cells, sums, strict=True):
-                pair = (
-                    repeat(integers, at(rows, i, loop.index)),
-                    load(integers, at(columns, loop.index, j)),
-                )
-                terms = b.mul(*(b.sext(b.bitcast(side, narrow), wide) for side in pair))
-                both = b.add(*(lanes(terms, range(start, 2 * LANES, 2)) for start in (0, 1)))
-                b.store(b.add(b.load(total), both), total)
-        for (i, j), total in zip(cells, sums, strict=True):
-            unit = b.fmul(repeat(floats, at(row_unit, i)), load(floats, at(column_unit, j)))
-            value = b.fmul(b.sitofp(b.load(total), floats), unit)
-            b.store(value, b.bitcast(at(out, i, j), floats.as_pointer()), align=4)
-
-    return numba.void(rows, row_unit, columns, column_unit, out), generate
+    cells = list(itertools.product(range(height), range(0, TILE_COLUMNS, LANES)))
+    sums = [cgutils.alloca_once_value(b, integers(None)) for _ in cells]
+    with cgutils.for_range(b, tile.size(columns, 1)) as loop:
+        for (r, c), total in zip(cells, sums, strict=True):
+            pair = (
+                tile.repeat(b.load(tile.at(rows, tile.plus(row, r), loop.index)), LANES),
+                tile.load(tile.at(columns, strip, loop.index, c), LANES),
+            )
+            terms = b.mul(*(b.sext(b.bitcast(side, narrow), wide) for side in pair))
+            halves = (integers(list(range(start, 2 * LANES, 2))) for start in (0, 1))
+            both = b.add(*(b.shuffle_vector(terms, terms, half) for half in halves))
+            b.store(b.add(b.load(total), both), total)
+    column = b.mul(strip, cgutils.intp_t(TILE_COLUMNS))
+    for (r, c), total in zip(cells, sums, strict=True):
+        unit = b.fmul(
+            tile.repeat(b.load(tile.at(row_unit, tile.plus(row, r))), LANES),
+            tile.load(tile.at(column_unit, tile.plus(column, c)), LANES),
+        )
+        value = b.fmul(b.sitofp(b.load(total), floats), unit)
+        tile.store(value, tile.at(out, tile.plus(i, r), tile.plus(t, c)))
 
 
-_tile: Any = intrinsic(_tile_code)
+_three_rows, _four_rows, _six_rows = (tile(_tile_code, height) for height in (3, 4, TILE_ROWS))

@@ -1,18 +1,31 @@
 """Kernels for matrices with a few rows.
 
 At these sizes BLAS spends most of its time packing. These loops also sum each entry in one
-fixed order, so a pair's result does not depend on which pairs share its block.
+fixed order, so a pair's result does not depend on which pairs share its block. Where only one of
+two matrices is padded with zeros, a product leaves those columns alone.
 """
 
 import numpy as np
+from numba.extending import register_jitable
 
 from hbiqtl.accelerate import kernel
+from hbiqtl.models.kernels.tiles import (
+    STRIP,
+    add_last_strip,
+    add_strip,
+    add_two_strips,
+    dots_3,
+    dots_4,
+    gram_3,
+    gram_4,
+)
 
 SINGULAR = 1e-10
 """A pivot below this share of its reference counts as zero."""
 
 
-@kernel
+# A kernel would be compiled again for each literal argument.
+@register_jitable
 def aligned_zeros(rows: int, columns: int) -> np.ndarray:
     """Each row starts a cache line, and is padded to whole vectors: loops run a third faster."""
     width = (columns + 7) // 8 * 8
@@ -30,41 +43,31 @@ def padded(rows: np.ndarray) -> np.ndarray:
 
 @kernel
 def dots(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """out[i, j] = a[i] . b[j]."""
-    _dots(a, b, None, False, out)
+    """out[i, j] = a[i] . b[j]. Rows go by threes, and one that is left over joins the last."""
+    for j in range(0, len(b), 3):
+        for i in range(0, max(len(a) - 1, min(len(a), 1)), 3):
+            if len(a) - i == 4:
+                dots_4(a, b, None, out, i, j)
+            else:
+                dots_3(a, b, None, out, i, j)
 
 
 @kernel
 def gram_matrix(rows: np.ndarray, weight: np.ndarray | None, out: np.ndarray) -> None:
     """out = rows diag(weight) rows'."""
-    _dots(rows, rows, weight, True, out)
-    for i in range(len(rows)):
+    count = len(rows)
+    for i in range(0, max(count - 1, min(count, 1)), 3):
+        if count - i == 4:
+            for j in range(0, i, 3):
+                dots_4(rows, rows, weight, out, i, j)
+            gram_4(rows, rows, weight, out, i, i)
+        else:
+            for j in range(0, i, 3):
+                dots_3(rows, rows, weight, out, i, j)
+            gram_3(rows, rows, weight, out, i, i)
+    for i in range(count):
         for j in range(i):
             out[j, i] = out[i, j]
-
-
-@kernel
-def _dots(
-    a: np.ndarray, b: np.ndarray, weight: np.ndarray | None, lower: bool, out: np.ndarray
-) -> None:
-    """Three rows meet three, so that nine sums stay in registers."""
-    last_a, last_b = len(a) - 1, len(b) - 1
-    for j in range(0, len(b), 3):
-        j1, j2 = min(j + 1, last_b), min(j + 2, last_b)
-        for i in range(j if lower else 0, len(a), 3):
-            i1, i2 = min(i + 1, last_a), min(i + 2, last_a)
-            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
-            for t in range(a.shape[1]):
-                x0, x1, x2 = a[i, t], a[i1, t], a[i2, t]
-                y0, y1, y2 = b[j, t], b[j1, t], b[j2, t]
-                if weight is not None:
-                    x0, x1, x2 = x0 * weight[t], x1 * weight[t], x2 * weight[t]
-                s00, s01, s02 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2
-                s10, s11, s12 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2
-                s20, s21, s22 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2
-            out[i, j], out[i, j1], out[i, j2] = s00, s01, s02
-            out[i1, j], out[i1, j1], out[i1, j2] = s10, s11, s12
-            out[i2, j], out[i2, j1], out[i2, j2] = s20, s21, s22
 
 
 @kernel
@@ -82,47 +85,29 @@ def row_dots(vector: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _six_weights(weights: np.ndarray, i: int, j: int, count: int, sign: float) -> tuple:
-    """weights[i, j:j + 6] times `sign`, with zeros from column `count` on."""
-    return (
-        sign * weights[i, j],
-        sign * weights[i, j + 1] if j + 1 < count else 0.0,
-        sign * weights[i, j + 2] if j + 2 < count else 0.0,
-        sign * weights[i, j + 3] if j + 3 < count else 0.0,
-        sign * weights[i, j + 4] if j + 4 < count else 0.0,
-        sign * weights[i, j + 5] if j + 5 < count else 0.0,
-    )
-
-
-@kernel
 def add_product(out: np.ndarray, sign: float, weights: np.ndarray, rows: np.ndarray) -> None:
-    """out += sign * weights @ rows. Six rows go into two, so that little is loaded or stored."""
-    count = len(rows)
-    for j in range(0, count, 6):
-        j1, j2, j3 = min(j + 1, count - 1), min(j + 2, count - 1), min(j + 3, count - 1)
-        j4, j5 = min(j + 4, count - 1), min(j + 5, count - 1)
-        for i in range(0, len(out), 2):
-            a0, a1, a2, a3, a4, a5 = _six_weights(weights, i, j, count, sign)
-            if i + 1 == len(out):
-                for t in range(out.shape[1]):
-                    first = a0 * rows[j, t] + a1 * rows[j1, t] + a2 * rows[j2, t]
-                    out[i, t] += first + a3 * rows[j3, t] + a4 * rows[j4, t] + a5 * rows[j5, t]
-                continue
-            b0, b1, b2, b3, b4, b5 = _six_weights(weights, i + 1, j, count, sign)
-            for t in range(out.shape[1]):
-                x0, x1, x2 = rows[j, t], rows[j1, t], rows[j2, t]
-                x3, x4, x5 = rows[j3, t], rows[j4, t], rows[j5, t]
-                out[i, t] += a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3 + a4 * x4 + a5 * x5
-                out[i + 1, t] += b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3 + b4 * x4 + b5 * x5
+    """out += sign * weights @ rows."""
+    _product(out, np.bool_(True), sign, weights, rows)
 
 
 @kernel
 def product(weights: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """out = weights @ rows."""
-    for i in range(len(out)):
-        for t in range(out.shape[1]):
-            out[i, t] = 0.0
-    add_product(out, 1.0, weights, rows)
+    _product(out, np.bool_(False), 1.0, weights, rows)
+
+
+@kernel
+def _product(
+    out: np.ndarray, keep: bool, sign: float, weights: np.ndarray, rows: np.ndarray
+) -> None:
+    count, n = len(out), min(out.shape[1], rows.shape[1])
+    for t in range(0, n - STRIP + 1, STRIP):
+        for i in range(0, count - 1, 2):
+            add_two_strips(out, keep, sign, weights, rows, i, t, n)
+        if count % 2:
+            add_strip(out, keep, sign, weights, rows, count - 1, t, n)
+    for i in range(count if n % STRIP else 0):
+        add_last_strip(out, keep, sign, weights, rows, i, n - n % STRIP, n)
 
 
 @kernel

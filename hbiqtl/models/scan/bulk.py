@@ -16,7 +16,7 @@ from hbiqtl.models.kernels.small_matrices import (
     zero_columns,
 )
 from hbiqtl.models.scan.association import Tests
-from hbiqtl.models.scan.design import Design
+from hbiqtl.models.scan.design import Design, relationship_scale
 from hbiqtl.models.scan.dosages import Dosages, centre
 from hbiqtl.models.scan.least_squares import LeastSquares, by_variant, least_squares
 from hbiqtl.models.scan.responses import Responses
@@ -33,7 +33,7 @@ def bulk_effects(
     unexplained = np.maximum(responses.sum_squares[cpg] - beta * cross, 0)
     if len(design.related):
         rr, rz, zz = _among_relatives(design, responses, dosages, cpg, variant, by_variant(variant))
-        related = (unexplained + rr - 2 * beta * rz + beta**2 * zz) * design.relationship_scale()
+        related = (unexplained + rr - 2 * beta * rz + beta**2 * zz) * relationship_scale(design)
         # A chain of relatives can make this negative, so they are never let narrow an error.
         unexplained = np.maximum(unexplained, related)
     return beta, np.sqrt(unexplained / (responses.n - responses.rank - 1)[cpg] / squares)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.small_matrices import padded
 
 REDUNDANT = 1e-6
@@ -36,16 +37,6 @@ class Design(NamedTuple):
     @property
     def residual_df(self) -> int:
         return self.n_samples - len(self.basis)
-
-    def relationship_scale(self) -> float:
-        """What gives the relationship matrix, residualised on C, a trace of `residual_df`."""
-        one, other = self.basis[:, self.related[:, 0]], self.basis[:, self.related[:, 1]]
-        explained = 2 * (one * other).sum(axis=0) @ self.relationship
-        return self.residual_df / (self.residual_df - explained)
-
-    def padded(self) -> "Design":
-        """For kernels: the same design with a few more samples, all zero, at the end."""
-        return self._replace(proportions=padded(self.proportions), basis=padded(self.basis))
 
     def with_relatives(self, related: np.ndarray, relationship: np.ndarray) -> "Design":
         return self._replace(
@@ -81,6 +72,25 @@ class Design(NamedTuple):
         """Each type's expected standard error, over that of the bulk effect."""
         moments = self.proportions @ self.proportions.T / self.n_samples
         return np.sqrt(np.diag(np.linalg.inv(moments)))
+
+
+@kernel
+def relationship_scale(design: Design) -> float:
+    """What gives the relationship matrix, residualised on C, a trace of `residual_df`."""
+    basis, related, explained = design.basis, design.related, 0.0
+    rank, n = basis.shape
+    for a in range(rank):
+        for p in range(len(related)):
+            both = basis[a, related[p, 0]] * basis[a, related[p, 1]]
+            explained += 2 * design.relationship[p] * both
+    return (n - rank) / (n - rank - explained)
+
+
+@kernel
+def padded_design(design: Design) -> Design:
+    """The same with a few more samples, all zero, at the end."""
+    proportions, basis = padded(design.proportions), padded(design.basis)
+    return Design(proportions, basis, design.related, design.relationship)
 
 
 def dependent_types(proportions: np.ndarray) -> list[int]:

@@ -1,12 +1,13 @@
 """All that the scan needs from a block of variants, worked out once for their many CpGs."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.products import ROUNDING_ERROR
-from hbiqtl.models.kernels.small_matrices import aligned_zeros, dots, padded
+from hbiqtl.models.kernels.small_matrices import aligned_zeros, dots, padded, sum_squares
 from hbiqtl.models.scan.design import Design
 
 
@@ -29,17 +30,14 @@ class Dosages(NamedTuple):
         """Variants that the covariates determine, which cannot be tested."""
         return self.residual_squares <= 1e-8 * self.sd**2 * self.values.shape[1]
 
-
-def make_dosages(design: Design, values: np.ndarray) -> Dosages:
-    n = design.n_samples
-    (mean, centred_squares, cubes), fitted = _moments(padded(design.basis), values)
-    residual_squares = centred_squares - np.einsum("ij,ij->i", fitted, fitted)
-    scale = 1 / np.maximum(residual_squares, 1e-20)
-    margin = ROUNDING_ERROR * np.sqrt(centred_squares * scale)
-    sd = np.sqrt(centred_squares / (n - 1))
-    skewness = cubes / n / np.maximum(sd, 1e-20) ** 3
-    single = scale.astype(np.float32), margin.astype(np.float32)
-    return Dosages(values, mean, sd, skewness, fitted, residual_squares, *single)
+    def first_copies(self) -> np.ndarray:
+        """For each variant, the first with the very same dosages. A third of real calls repeat."""
+        _, first, kind = np.unique(self.fitted[:, 0], return_index=True, return_inverse=True)
+        later = np.flatnonzero(first[kind] != np.arange(len(kind)))
+        later = later[(self.values[later] == self.values[first[kind[later]]]).all(axis=1)]
+        copies = np.arange(len(kind))
+        copies[later] = first[kind[later]]
+        return copies
 
 
 @kernel
@@ -49,21 +47,30 @@ def centre(values: np.ndarray, mean: float, out: np.ndarray) -> None:
 
 
 @kernel
-def _moments(basis: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The means with the centred sums of squares and of cubes, and Dosages.fitted."""
+def make_dosages(design: Design, values: np.ndarray) -> Dosages:
     count, n = values.shape
-    moments, fitted = np.empty((3, count)), np.empty((count, len(basis)))
-    centred = aligned_zeros(3, n)
+    basis = padded(design.basis) if count > 30 else design.basis
+    mean, sd = np.empty(count), np.empty(count)
+    skewness, residual_squares = np.empty(count), np.empty(count)
+    scale, margin = np.empty(count, np.float32), np.empty(count, np.float32)
+    fitted, centred = np.empty((count, len(basis))), aligned_zeros(3, n)
     for first in range(0, count, 3):
         size = min(3, count - first)
         for i in range(size):
-            v, total, squares, cubes = first + i, 0.0, 0.0, 0.0
+            total = 0.0
             for t in range(n):
-                total += values[v, t]
-            centre(values[v], total / n, centred[i])
+                total += values[first + i, t]
+            mean[first + i] = total / n
+            centre(values[first + i], total / n, centred[i])
+        dots(centred[:size], basis, fitted[first : first + size])
+        for i in range(size):
+            v, squares, cubes = first + i, 0.0, 0.0
             for t in range(centred.shape[1]):
                 squares += centred[i, t] * centred[i, t]
                 cubes += centred[i, t] * centred[i, t] * centred[i, t]
-            moments[0, v], moments[1, v], moments[2, v] = total / n, squares, cubes
-        dots(centred[:size], basis, fitted[first : first + size])
-    return moments, fitted
+            sd[v] = math.sqrt(squares / (n - 1))
+            skewness[v] = cubes / n / max(sd[v], 1e-20) ** 3
+            residual_squares[v] = squares - sum_squares(fitted[v])
+            inverse = 1 / max(residual_squares[v], 1e-20)
+            scale[v], margin[v] = inverse, ROUNDING_ERROR * math.sqrt(squares * inverse)
+    return Dosages(values, mean, sd, skewness, fitted, residual_squares, scale, margin)

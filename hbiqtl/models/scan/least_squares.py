@@ -25,7 +25,7 @@ from hbiqtl.models.kernels.small_matrices import (
     whitener,
     zero_columns,
 )
-from hbiqtl.models.scan.design import Design
+from hbiqtl.models.scan.design import Design, padded_design
 from hbiqtl.models.scan.dosages import Dosages, centre
 from hbiqtl.models.scan.responses import Responses
 
@@ -67,16 +67,27 @@ def least_squares(
     variant: np.ndarray,
     wants_evidence: np.ndarray,
 ) -> LeastSquares:
-    types, n, rank = design.n_types, design.n_samples, len(design.basis)
-    count = np.count_nonzero(wants_evidence)
+    types, count = design.n_types, np.count_nonzero(wants_evidence)
     out = LeastSquares(
         np.empty((len(cpg), types, types)),
         np.empty(len(cpg), np.int64),
         np.empty(len(cpg), bool),
-        np.full((count, types), np.nan),
-        np.full((count, types, types), np.nan),
+        np.empty((count, types)),
+        np.empty((count, types, types)),
     )
-    terms = _Terms(
+    design = padded_design(design)
+    slot, leverage = _slots(design.basis, responses, cpg, wants_evidence)
+    order, terms = by_variant(variant), _blank_terms(design)
+    distinct = _fit(design, responses, dosages, cpg, variant, order, slot, leverage, terms, out)
+    if len(singular := out.singular[wants_evidence].nonzero()[0]):
+        out.beta[singular] = out.covariance[singular] = np.nan
+    return LeastSquares(out.grams[:distinct], *out[1:])
+
+
+@kernel
+def _blank_terms(design: Design) -> _Terms:
+    types, (rank, n) = len(design.proportions), design.basis.shape
+    return _Terms(
         raw=aligned_zeros(types, n),
         unit=aligned_zeros(types, n),
         leverage=aligned_zeros(1, n)[0],
@@ -90,22 +101,24 @@ def least_squares(
         square=np.empty((4, types, types)),
         ones=np.ones(len(design.related)),
     )
-    design = design.padded()
-    slot = np.where(wants_evidence, np.cumsum(wants_evidence) - 1, -1)
-    leverage = _design_leverage(design.basis, responses, np.unique(cpg[wants_evidence]))
-    distinct = _fit(
-        design, responses, dosages, cpg, variant, by_variant(variant), slot, leverage, terms, out
-    )
-    return out._replace(grams=out.grams[:distinct])
 
 
 @kernel
-def _design_leverage(basis: np.ndarray, responses: Responses, cpgs: np.ndarray) -> np.ndarray:
-    """Each sample's leverage from C, in the rows `cpgs`; 0 at a CpG's gaps."""
-    out, unit = np.empty((len(responses.n), basis.shape[1])), padded(basis)
+def _slots(
+    basis: np.ndarray, responses: Responses, cpg: np.ndarray, wants_evidence: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's row of evidence, or -1. For their CpGs, each sample's leverage from C."""
+    slot, needed, count = np.empty(len(cpg), np.int64), np.zeros(len(responses.n), np.int64), 0
+    for pair in range(len(cpg)):
+        slot[pair] = count if wants_evidence[pair] else -1
+        needed[cpg[pair]] += wants_evidence[pair]
+        count += wants_evidence[pair]
+    out, unit = np.empty((len(needed), basis.shape[1])), padded(basis)
     complete = np.empty((1, basis.shape[1]))
     column_squares(basis, complete[0])
-    for j in cpgs:
+    for j in range(len(needed)):
+        if not needed[j]:
+            continue
         gaps = responses.gaps[responses.gap_start[j] : responses.gap_start[j + 1]]
         if len(gaps):
             product(responses.gap_whitener[j], basis, unit)
@@ -113,7 +126,7 @@ def _design_leverage(basis: np.ndarray, responses: Responses, cpgs: np.ndarray) 
             column_squares(unit, out[j])
         else:
             copy_rows(complete, out[j : j + 1])
-    return out
+    return slot, out
 
 
 @kernel
@@ -121,8 +134,10 @@ def by_variant(variant: np.ndarray) -> np.ndarray:
     """A stable order, by counting."""
     order = np.empty(len(variant), np.int64)
     if len(variant):
-        lowest = variant.min()
-        place = np.zeros(variant.max() - lowest + 2, np.int64)
+        lowest = highest = variant[0]
+        for v in variant:
+            lowest, highest = min(lowest, v), max(highest, v)
+        place = np.zeros(highest - lowest + 2, np.int64)
         for v in variant:
             place[v - lowest + 1] += 1
         for v in range(1, len(place)):
@@ -148,12 +163,13 @@ def _fit(
 ) -> int:
     """Go variant by variant, so that all its CpGs without gaps share one decomposition.
 
-    Returns the number of Gram matrices.
+    A pair that is repeated is fitted once. Returns the number of Gram matrices.
     """
     types = len(design.proportions)
-    dosage = terms.spare[types + 2]
+    dosage, beta, covariance = terms.spare[types + 2], out.beta, out.covariance
     gap_start, gram_of, is_singular = responses.gap_start, out.gram_of, out.singular
     distinct, current, without_gaps, singular, has_unit = 0, -1, False, False, False
+    fitted_cpg, fitted_slot = -1, -1
     for pair in order:
         j, v = cpg[pair], variant[pair]
         if v != current:
@@ -161,7 +177,7 @@ def _fit(
             scale_columns(design.proportions, dosage, terms.raw)
             gram_matrix(terms.raw, None, terms.raw_gram)
             dots(terms.raw, design.basis, terms.raw_fitted)
-            current, without_gaps = v, False
+            current, without_gaps, fitted_cpg = v, False, -1
         low, high = gap_start[j], gap_start[j + 1]
         if low < high or not without_gaps:
             gaps = responses.gaps[low:high]
@@ -170,6 +186,11 @@ def _fit(
             distinct, without_gaps, has_unit = distinct + 1, low == high, False
         gram_of[pair], is_singular[pair] = distinct - 1, singular
         if slot[pair] < 0 or singular:
+            continue
+        if j == fitted_cpg:
+            for a in range(types):
+                beta[slot[pair], a] = beta[fitted_slot, a]
+            copy_rows(covariance[fitted_slot], covariance[slot[pair]])
             continue
         if not has_unit:
             product(terms.factor, terms.raw, terms.unit)
@@ -181,7 +202,8 @@ def _fit(
         degrees = responses.n[j] - responses.rank[j] - types
         y = responses.residuals[j, 1:]
         _meat(design, y, design_leverage[j], degrees, terms)
-        _unwhiten(terms.factor, terms.square, out.beta[slot[pair]], out.covariance[slot[pair]])
+        _unwhiten(terms.factor, terms.square, beta[slot[pair]], covariance[slot[pair]])
+        fitted_cpg, fitted_slot = j, slot[pair]
     return distinct
 
 

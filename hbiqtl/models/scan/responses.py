@@ -19,7 +19,7 @@ from hbiqtl.models.kernels.small_matrices import (
     whitener,
     zero_columns,
 )
-from hbiqtl.models.scan.design import Design
+from hbiqtl.models.scan.design import Design, padded_design, relationship_scale
 
 STATUSES = ("tested", "constant", "too_few_samples", "singular")
 TESTED, CONSTANT, TOO_FEW_SAMPLES, SINGULAR = range(4)
@@ -54,33 +54,52 @@ def bytes_per_cpg(design: Design) -> int:
 
 def make_responses(design: Design, m_scale: np.ndarray, mixing_scale: np.ndarray) -> Responses:
     """Both arrays are (cpgs, n), with NaN at the same places."""
-    n_cpgs, n = m_scale.shape
-    types, rank = design.n_types, len(design.basis)
-    cpg_of_gap, gaps = np.divmod(np.flatnonzero(np.isnan(m_scale)), n)
-    gap_start = np.searchsorted(cpg_of_gap, np.arange(n_cpgs + 1))
-    rows = aligned_zeros(n_cpgs * (2 * types + 1), n)
-    responses = Responses(
-        status=np.zeros(n_cpgs, np.int64),
-        residuals=np.stack([m_scale, mixing_scale], axis=1),
-        rows=rows.reshape(n_cpgs, 2 * types + 1, rows.shape[1]),
-        screen_rows=np.empty((n_cpgs, types + 1, n), np.float32),
-        sum_squares=np.empty(n_cpgs),
-        n=n - np.diff(gap_start),
-        rank=np.full(n_cpgs, rank),
-        gap_start=gap_start,
-        gaps=gaps,
-        gap_whitener=np.empty((n_cpgs, rank, rank)),
-    )
-    _residualise(design, responses, np.eye(rank))
-    _fill_rows(design.padded(), design.relationship_scale(), responses)
+    values = np.empty((len(m_scale), 2, design.n_samples))
+    values[:, 0], values[:, 1] = m_scale, mixing_scale
+    responses = _blank(values, design.n_types, len(design.basis))
+    _residualise(design, responses)
+    _fill_rows(padded_design(design) if len(values) > 1 else design, responses)
     return responses
 
 
 @kernel
-def _residualise(design: Design, out: Responses, identity: np.ndarray) -> None:
+def _blank(values: np.ndarray, types: int, rank: int) -> Responses:
+    count, _, n = values.shape
+    status, observed = np.empty(count, np.int64), np.empty(count, np.int64)
+    ranks, gap_start = np.empty(count, np.int64), np.zeros(count + 1, np.int64)
+    for j in range(count):
+        missing = 0
+        for t in range(n):
+            missing += values[j, 0, t] != values[j, 0, t]
+        status[j], observed[j], ranks[j] = TESTED, n - missing, rank
+        gap_start[j + 1] = gap_start[j] + missing
+    gaps, found = np.empty(gap_start[count], np.int64), 0
+    for j in range(count):
+        for t in range(n if observed[j] < n else 0):
+            if values[j, 0, t] != values[j, 0, t]:
+                gaps[found], found = t, found + 1
+    rows = aligned_zeros(count * (2 * types + 1), n)
+    return Responses(
+        status=status,
+        residuals=values,
+        rows=rows.reshape(count, 2 * types + 1, rows.shape[1]),
+        screen_rows=np.empty((count, types + 1, n), np.float32),
+        sum_squares=np.empty(count),
+        n=observed,
+        rank=ranks,
+        gap_start=gap_start,
+        gaps=gaps,
+        gap_whitener=np.empty((count, rank, rank)),
+    )
+
+
+@kernel
+def _residualise(design: Design, out: Responses) -> None:
     basis = design.basis
     rank, n = basis.shape
-    gram, column = np.empty((rank, rank)), np.empty(rank)
+    gram, column, identity = np.empty((rank, rank)), np.empty(rank), np.zeros((rank, rank))
+    for a in range(rank):
+        identity[a, a] = 1.0
     fitted, whitened = np.empty((2, rank)), np.empty((2, rank))
     for j in range(len(out.status)):
         y, gaps = out.residuals[j], out.gaps[out.gap_start[j] : out.gap_start[j + 1]]
@@ -113,7 +132,8 @@ def _residualise(design: Design, out: Responses, identity: np.ndarray) -> None:
 
 
 @kernel
-def _fill_rows(design: Design, relationship_scale: float, out: Responses) -> None:
+def _fill_rows(design: Design, out: Responses) -> None:
+    scale = relationship_scale(design)
     types, n = len(design.proportions), out.residuals.shape[2]
     spare, residual, leverage = aligned_zeros(types, n), aligned_zeros(1, n), aligned_zeros(1, n)[0]
     for j in range(len(out.status)):
@@ -123,12 +143,10 @@ def _fill_rows(design: Design, relationship_scale: float, out: Responses) -> Non
             # Only the span of r * W matters, so the better conditioned basis stands in for W.
             scale_columns(design.basis[:types], residual[0], spare)
             _cap_leverage(spare, JOINT_CAP / n, rows[:types], leverage)
-            joint = _orthonormal_residual(design, relationship_scale, spare, rows[:types])
+            joint = _orthonormal_residual(design, scale, spare, rows[:types])
             copy_rows(residual, spare[:1])
             _cap_leverage(spare[:1], BULK_CAP / n, rows[types : types + 1], leverage)
-            bulk = _orthonormal_residual(
-                design, relationship_scale, spare[:1], rows[types : types + 1]
-            )
+            bulk = _orthonormal_residual(design, scale, spare[:1], rows[types : types + 1])
             scale_columns(design.proportions, residual[0], rows[types + 1 :])
             if not (joint and bulk):
                 out.status[j] = SINGULAR
@@ -157,10 +175,11 @@ def _cap_leverage(terms: np.ndarray, cap: float, spare: np.ndarray, leverage: np
 
 
 @kernel
-def _orthonormal_residual(
-    design: Design, relationship_scale: float, terms: np.ndarray, out: np.ndarray
-) -> bool:
-    """A basis O of the residual of `terms`, with O Phi O' = I. False if it is singular."""
+def _orthonormal_residual(design: Design, scale: float, terms: np.ndarray, out: np.ndarray) -> bool:
+    """A basis O of the residual of `terms`, with O Phi O' = I. False if it is singular.
+
+    scale: the `relationship_scale`.
+    """
     d = len(terms)
     fitted, gram, factor = np.empty((d, len(design.basis))), np.empty((d, d)), np.empty((d, d))
     dots(terms, design.basis, fitted)
@@ -169,7 +188,7 @@ def _orthonormal_residual(
     add_related(terms, design.related, design.relationship, out, gram)
     for a in range(d):
         for b in range(d):
-            gram[a, b] *= relationship_scale
+            gram[a, b] *= scale
     rank = whitener(gram, gram, factor)
     product(factor, terms, out)
     return rank == d

@@ -1,6 +1,7 @@
 """Every pair's R2 roughly, from products of integers, to find the few worth a closer look."""
 
 import functools
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -32,6 +33,14 @@ def bin_edges(terms: int, residual_df: int) -> tuple[np.ndarray, np.ndarray]:
     return r2, log_r2_tail(r2, terms, residual_df)
 
 
+def least_r2(design: Design, log_p_any: np.ndarray | float) -> list[np.ndarray]:
+    """For the joint test and for the bulk's: an R2 below which no pair has so small a p_any."""
+    # p_any is twice the smaller p, and is capped at 1.
+    needed = (log_p_any - math.log(2)) * (log_p_any < 0)
+    edges = (bin_edges(terms, design.residual_df) for terms in (design.n_types, 1))
+    return [r2[-1 - log_p[:0:-1].searchsorted(needed, "right")] for r2, log_p in edges]
+
+
 def screen(
     design: Design,
     responses: Responses,
@@ -47,12 +56,7 @@ def screen(
     Returns the pairs' CpGs and variants, in that order, and (2, N_BINS) counts of the other
     pairs' R2, which are not corrected for skew.
     """
-    cuts = np.empty((len(first), 2))
-    for test, terms in enumerate((design.n_types, 1)):
-        r2, log_p = bin_edges(terms, design.residual_df)
-        # p_any is twice the smaller p, and is capped at 1.
-        needed = np.where(log_p_cut < 0, log_p_cut - np.log(2), 0)
-        cuts[:, test] = np.sqrt(r2[np.maximum(np.searchsorted(-log_p, -needed) - 1, 0)])
+    cuts = np.sqrt(np.column_stack(least_r2(design, log_p_cut)))
     per_cpg, rows = (
         design.n_types + 1,
         rounded_rows(responses.screen_rows.reshape(-1, design.n_samples)),

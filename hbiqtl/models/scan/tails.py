@@ -49,8 +49,8 @@ def log_r2_tail(r2: np.ndarray, terms: int, residual_df: int) -> np.ndarray:
 def interpolated_log_r2_tail(r2: np.ndarray, terms: int, residual_df: int) -> np.ndarray:
     """The same to within 1e-9, and four times as fast where p is not tiny."""
     out = _interpolate(r2, *_table(terms, residual_df))
-    beyond = np.flatnonzero(np.isnan(out))
-    out[beyond] = log_r2_tail(r2[beyond], terms, residual_df)
+    if len(beyond := np.isnan(out).nonzero()[0]):
+        out[beyond] = log_r2_tail(r2[beyond], terms, residual_df)
     return out
 
 

@@ -1,10 +1,13 @@
 """From a significant CpG to its signals: single effects that can be placed in a credible set."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from hbiqtl.models.scan.dosages import Dosages
+from hbiqtl.accelerate import kernel
+from hbiqtl.models.kernels.small_matrices import aligned_zeros, gram_matrix
+from hbiqtl.models.scan.dosages import Dosages, centre
 from hbiqtl.models.signals.conditional import next_variant
 from hbiqtl.models.signals.single_effects import Effect, SingleEffects
 
@@ -105,19 +108,26 @@ def _split(
 def credible_set(effect: Effect, distance: np.ndarray) -> np.ndarray:
     """Variants that tie are in it together, the nearest to the CpG first."""
     likely = (effect.pip >= (1 - COVERAGE) / len(distance)).nonzero()[0]
+    if len(likely) == 1:
+        return likely
     log_bf = effect.log_bf[likely]
-    loss = (log_bf.max() - log_bf).round(TIE_DIGITS)
+    loss = np.rint((log_bf[log_bf.argmax()] - log_bf) * 10**TIE_DIGITS)
     order = np.lexsort((np.abs(distance[likely]), loss))
-    last = order[effect.pip[likely[order]].cumsum().searchsorted(COVERAGE)]
-    return likely[order[loss[order] <= loss[last]]]
+    likely, loss = likely[order], loss[order]
+    last = effect.pip[likely].cumsum().searchsorted(COVERAGE)
+    return likely[: loss.searchsorted(loss[last], "right")]
 
 
+@kernel
 def purity(dosages: Dosages, members: np.ndarray) -> float:
     """The least absolute correlation between two of them."""
-    if len(members) == 1:
-        return 1.0
-    some = members[:: -(-len(members) // PURITY_VARIANTS)]
-    sd = dosages.sd[some]
-    centred = dosages.values.take(some, axis=0) - dosages.mean[some][:, None]
-    least = (np.abs(centred.dot(centred.T)) / (sd[:, None] * sd)).min()
-    return min(least / (centred.shape[1] - 1), 1)
+    step, n = -(-len(members) // PURITY_VARIANTS), dosages.values.shape[1]
+    count = -(-len(members) // step)
+    centred, gram, least = aligned_zeros(count, n), np.empty((count, count)), 1.0
+    for i in range(count):
+        centre(dosages.values[members[i * step]], dosages.mean[members[i * step]], centred[i])
+    gram_matrix(centred, None, gram)
+    for i in range(count):
+        for j in range(i):
+            least = min(least, gram[i, j] ** 2 / (gram[i, i] * gram[j, j]))
+    return math.sqrt(least)

@@ -10,7 +10,7 @@ from hbiqtl.dataset.dataset import Dataset
 from hbiqtl.models.downstream.clump import unit_dosages
 from hbiqtl.models.scale import mixing_divisor, points_per_unit
 from hbiqtl.models.scan.dosages import make_dosages
-from hbiqtl.models.signals.conditional import MIN_OWN_SHARE, Window, design_given
+from hbiqtl.models.signals.conditional import MIN_OWN_SHARE, design_given
 from hbiqtl.scan.locus import Batch, Locus, load
 from hbiqtl.scan.pairs import Pairs, neg_log10
 
@@ -45,8 +45,7 @@ class LocusStatistics:
     def given(self, indices: list[int]) -> "LocusStatistics":
         """With these variants among the covariates. It is NaN at them, and at their proxies."""
         locus = self.batch.locus
-        window = Window(locus.design, locus.dosages, locus.rounded, 0, len(locus.variants))
-        design = design_given(window, self.variants["row"][indices].tolist())
+        design = design_given(locus.design, locus.dosages, self.variants["row"][indices].tolist())
         dosages = make_dosages(design, locus.dosages.values)
         is_own = dosages.residual_squares > MIN_OWN_SHARE * locus.dosages.residual_squares
         return self._of(replace(locus, design=design, dosages=dosages), is_own)

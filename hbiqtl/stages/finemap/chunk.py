@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.inputs.probes import are_probes, footprints
-from hbiqtl.models.kernels.products import TILE_ROWS, products, rounded_rows
 from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.signals.bayes_factors import Prior
-from hbiqtl.models.signals.conditional import Estimates, Window, estimate, estimate_given
+from hbiqtl.models.signals.conditional import Estimates, estimate, estimate_given
 from hbiqtl.models.signals.search import Signal, find_signals
 from hbiqtl.models.signals.single_effects import Priors, SingleEffects, unknown_grams
+from hbiqtl.models.signals.window import Columns, Window, lead_correlations
 from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.effects import EffectModel, Evidence
 from hbiqtl.scan.locus import Batch, Locus, load
@@ -45,6 +45,7 @@ class Found(NamedTuple):
     """A batch's signals, by CpG and the strongest first."""
 
     cpg: np.ndarray
+    windows: list[Window]
     signals: list[Signal]
     estimates: Estimates
 
@@ -66,8 +67,9 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
         own, cpgs = cpgs[: len(locus.cpgs)], cpgs[len(locus.cpgs) :]
         in_run = run.variants.rows_of(pa.table(_identity(locus, np.arange(len(locus.variants)))))
         locus_donors = donors and donors.for_locus(locus)
+        columns = Columns.of(locus.dosages)
         for batch in locus.batches(BATCH_PAIRS):
-            found = _find(job, batch, own[batch.span], priors)
+            found = _find(job, batch, own[batch.span], columns, priors)
             if found is None:
                 continue
             lead, sorted_cells = np.array([signal.lead for signal in found.signals]), None
@@ -75,31 +77,34 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
                 pairs = locus_donors.for_batch(batch).for_pairs(found.cpg, lead)
                 sorted_cells = np.stack([pairs.sorted_beta, pairs.sorted_se], axis=1)
             _write_variants(batch, found, in_run, writers)
-            _write_ld(batch, found.cpg, lead, in_run, writers)
+            _write_ld(found, in_run, writers)
             _write_signals(job.model, batch, own[batch.span], found, lead, sorted_cells, writers)
     return {"signals": writers["signals"].rows}
 
 
-def _find(job: Job, batch: Batch, cpgs: pa.Table, priors: Priors) -> Found | None:
+def _find(job: Job, batch: Batch, cpgs: pa.Table, columns: Columns, priors: Priors) -> Found | None:
     locus, responses = batch.locus, batch.responses
     lead_pos = batch.cpgs.pos + cpgs["distance"].to_numpy()
     leads = job.run.find(locus.variants, lead_pos, cpgs["variant_id"].combine_chunks())
     log_levels = np.log(max(job.pair_level, 1e-300) / cpgs["n_tests"].to_numpy())
     model = locus.design, responses, locus.dosages
     grams, alone, parts = unknown_grams(locus.design, locus.dosages), [], []
-    for j, (first, stop) in enumerate(zip(batch.first.tolist(), batch.stop.tolist(), strict=True)):
-        window = Window(locus.design, locus.dosages, locus.rounded, first, stop)
+    bounds = zip(batch.first.tolist(), batch.stop.tolist(), strict=True)
+    windows = [Window(locus.design, locus.dosages, columns, *own) for own in bounds]
+    each = []
+    for j, window in enumerate(windows):
         effects = SingleEffects(window, responses, j, grams, priors)
-        distance = locus.variants.pos[first:stop] - batch.cpgs.pos[j]
-        mixing = batch.mixing[j]
-        signals = find_signals(effects, mixing, distance, leads[j], log_levels[j], job.max_signals)
+        distance = locus.variants.pos[window.first : window.stop] - batch.cpgs.pos[j]
+        own = batch.mixing[j], distance, int(leads[j]), float(log_levels[j])
+        each.append(find_signals(effects, *own, job.max_signals))
+    m_scale = to_m_scale(batch.values, locus.dataset.scale)
+    for j, signals in enumerate(each):
         if len(signals) == 1:
             alone.append((j, signals[0]))
             continue
-        m_scale = to_m_scale(batch.values[j], locus.dataset.scale)
         for signal in signals:
             others = [other.lead for other in signals if other is not signal]
-            estimates = estimate_given(window, m_scale, mixing, signal.lead, others)
+            estimates = estimate_given(windows[j], m_scale[j], batch.mixing[j], signal.lead, others)
             parts.append(([(j, signal)], estimates))
     # Most signals are their CpG's only one, and so share the scan's design.
     if alone:
@@ -112,7 +117,8 @@ def _find(job: Job, batch: Batch, cpgs: pa.Table, priors: Priors) -> Found | Non
     joined = Estimates(*map(np.concatenate, zip(*(one for _, one in parts), strict=True)))
     order = np.lexsort((joined.log_p_any, cpg))
     estimates = Estimates(*(field[order] for field in joined))
-    return Found(cpg[order], [owners[i][1] for i in order], estimates)
+    cpg, signals = cpg[order], [owners[i][1] for i in order]
+    return Found(cpg, [windows[j] for j in cpg], signals, estimates)
 
 
 def _identity(locus: Locus, rows: np.ndarray) -> dict[str, Any]:
@@ -136,7 +142,7 @@ def _write_signals(
     sorted_cells: np.ndarray | None,
     writers: Writers,
 ) -> None:
-    locus, (cpg, signals, estimates) = batch.locus, found
+    locus, (cpg, _, signals, estimates) = batch.locus, found
     number = np.arange(len(cpg)) - np.searchsorted(cpg, cpg) + 1
     owners = cpgs.take(cpg).append_column("signal", pa.array(number))
     owners = owners.append_column("cpg_chrom", owners["chrom"])
@@ -198,24 +204,20 @@ def _write_variants(batch: Batch, found: Found, in_run: np.ndarray, writers: Wri
     writers["signal_variants"].add(dict(zip(names, columns, strict=True)))
 
 
-def _write_ld(
-    batch: Batch, cpg: np.ndarray, lead: np.ndarray, in_run: np.ndarray, writers: Writers
-) -> None:
-    dosages, firsts, rows = batch.locus.dosages, [], []
-    leads = rounded_rows((dosages.values[lead] - dosages.mean[lead, None]).astype(np.float32))
-    lengths = np.maximum(dosages.sd, 1e-20) * np.sqrt(dosages.values.shape[1] - 1)
-    for start in range(0, len(cpg), TILE_ROWS):
-        # Neighbours' windows are much the same, and a tile of rows costs no more than one.
-        block = slice(start, min(start + TILE_ROWS, len(cpg)))
-        windows = batch.first[cpg[block]], batch.stop[cpg[block]]
-        low, high = windows[0].min(), windows[1].max()
-        cross, place = products(leads, start, block.stop, batch.locus.rounded, low, high)
-        r = cross[:, place : place + high - low] / np.outer(lengths[lead[block]], lengths[low:high])
-        for own, first, stop in zip(np.rint(LD_SCALE * r.clip(-1, 1)), *windows, strict=True):
-            listed = in_run[first:stop] >= 0
-            variants = in_run[first:stop][listed]
-            firsts.append(variants.min())
-            steps = np.zeros(variants.max() - firsts[-1] + 1, np.int8)
-            steps[variants - firsts[-1]] = own[first - low : stop - low][listed]
-            rows.append(steps.tobytes())
-    writers["signal_ld"].add({"lead": in_run[lead], "first": firsts, "r": rows})
+def _write_ld(found: Found, in_run: np.ndarray, writers: Writers) -> None:
+    leads, firsts, rows = [signal.lead for signal in found.signals], [], []
+    for window, r in zip(found.windows, lead_correlations(found.windows, leads), strict=True):
+        first, steps = _spread(in_run[window.first : window.stop], r)
+        firsts.append(first)
+        rows.append(steps.tobytes())
+    writers["signal_ld"].add({"lead": in_run[leads], "first": firsts, "r": rows})
+
+
+def _spread(variants: np.ndarray, r: np.ndarray) -> tuple[int, np.ndarray]:
+    """A byte for each of the run's variants, from the first of these to the last."""
+    listed = variants >= 0
+    variants = variants[listed]
+    first = variants.min()
+    steps = np.zeros(variants.max() - first + 1, np.int8)
+    steps[variants - first] = np.rint(LD_SCALE * r).astype(np.int8)[listed]
+    return first, steps
