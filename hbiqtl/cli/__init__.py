@@ -13,6 +13,7 @@ import click
 from hbiqtl import __version__
 from hbiqtl.cli.options import parameters
 from hbiqtl.errors import InputError, exit_on_sigterm, suggestion
+from hbiqtl.settings.common import Sharded
 from hbiqtl.settings.scan import Fit
 from hbiqtl.stages import COMMANDS
 
@@ -61,7 +62,8 @@ def _execute(command: str, /, **values: Any) -> None:
     try:
         with within_address_limit():
             settings = COMMANDS[command](**values)
-            if isinstance(settings, Fit) and not (settings.cpg or settings.region):
+            is_narrow = isinstance(settings, Fit) and (settings.cpg or settings.region)
+            if isinstance(settings, Sharded) and not is_narrow:
                 start_workers(settings)  # They load their libraries while we load ours.
             from hbiqtl.pipeline import execute
 

@@ -15,7 +15,7 @@ from scripts.benchmarks.timing import HBIQTL, measure
 from scripts.studies.realistic import Realistic
 from scripts.studies.signals import called, susie_sets
 
-SUSIE_CPGS = 20
+SUSIE_CPGS = 40
 
 
 def main():
@@ -23,10 +23,13 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--rscript", required=True, help="An Rscript that has susieR.")
+    parser.add_argument("--cpgs", type=int, default=60_000)
     options = parser.parse_args()
-    run, _ = called(Realistic(), options.data, options.work / "plain")
+    run, _ = called(Realistic(cpgs=options.cpgs), options.data, options.work / str(options.cpgs))
     cpgs = pd.read_parquet(run / "cpgs.parquet").query("significant")["cpg_id"].tolist()
-    ours = measure([*HBIQTL, "finemap", run, "--jobs", 1, "--overwrite"], ONE_THREAD)
+    command = [*HBIQTL, "finemap", "--jobs", 1, "--overwrite"]
+    measure([*command, called(Realistic(cpgs=100), options.data, options.work / "warm-up")[0]])
+    ours = measure([*command, run], ONE_THREAD)
     each = ours.cpu / len(cpgs)
     print(f"{len(cpgs):,} significant CpGs; peak memory {ours.peak_mb:.0f} MB\n")
     print("| | CPU ms a CpG | x `finemap` |\n|---|---:|---:|")

@@ -21,15 +21,16 @@ from scripts.benchmarks import peers
 from scripts.benchmarks.timing import HBIQTL, Timing, measure
 
 TENTH = ["--cpgs", 85_000, "--variants", 460_000]
-FEW_KEPT = ["--meqtl-share", 0.125]
+FEW_KEPT = ["--meqtl-share", 0.026]
+"""It keeps 0.3% of pairs, so that the time is the scan's own."""
 COHORTS = {
     "warm-up": [],
     "tenth": [*TENTH, *FEW_KEPT],
-    "more-kept": [*TENTH, "--meqtl-share", 0.43],
+    "more-kept": [*TENTH, "--meqtl-share", 0.125],
     "hundredth": ["--cpgs", 8_500, "--variants", 46_000, *FEW_KEPT],
     "missing": [*TENTH, *FEW_KEPT, "--missing-methylation", 0.01],
     "imputed": [*TENTH, *FEW_KEPT, "--imputed"],
-    "people": ["--cpgs", 8_500, "--variants", 46_000, "--samples", 5_000, "--meqtl-share", 0.04],
+    "people": ["--cpgs", 8_500, "--variants", 46_000, "--samples", 5_000, "--meqtl-share", 0.01],
     "types": [*TENTH, *FEW_KEPT, "--cell-types", 12],
     "sparse": ["--cpgs", 4_000, "--variants", 2_000_000, "--variants-per-mb", 8_000, *FEW_KEPT],
     "full": ["--cpgs", 852_073, "--variants", 4_600_000, *FEW_KEPT],

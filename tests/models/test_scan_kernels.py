@@ -54,6 +54,16 @@ def problems(c):
     )
 
 
+def test_a_repeated_pair_gets_the_same_fit_whichever_wants_evidence():
+    c, rng = cohort(3), np.random.default_rng(1)
+    fit, rows = fitted(c)[1], np.sort(rng.integers(len(c.cpg), size=60))
+    wants = rng.random(60) < 0.7
+    found = least_squares(c.design, c.responses, c.dosages, c.cpg[rows], c.variant[rows], wants)
+    assert_array_equal(found.grams[found.gram_of], fit.grams[fit.gram_of[rows]])
+    assert_array_equal(found.beta, fit.beta[rows[wants]])
+    assert_array_equal(found.covariance, fit.covariance[rows[wants]])
+
+
 @pytest.mark.parametrize("terms", [1, 2, 3, 6, 7, 20])
 @pytest.mark.parametrize("extra", [1, 2, 30, 400, 100_000])
 def test_tail_matches_scipy(terms, extra):

@@ -10,9 +10,9 @@ from hbiqtl.models.scan.dosages import make_dosages
 from hbiqtl.models.scan.responses import make_responses
 from hbiqtl.models.signals.bayes_factors import Prior, RoughPrior, log_bayes_factors
 from hbiqtl.models.signals.conditional import estimate_given, next_variant
-from hbiqtl.models.signals.search import find_signals
+from hbiqtl.models.signals.search import find_signals, purity
 from hbiqtl.models.signals.single_effects import Priors, SingleEffects, unknown_grams
-from hbiqtl.models.signals.window import Columns, Window
+from hbiqtl.models.signals.window import Columns, Window, lead_correlations
 from tests.cohorts import linked_genotypes
 from tests.reference import scan as plain_scan
 from tests.reference import signals as plain
@@ -169,3 +169,17 @@ def test_an_outlier_rich_in_a_rare_type_does_not_choose_the_variant():
         y[own.w[:, 2].argmax()] += 40
         moved += not any(causal in signal.members for signal in signals_of(own, y, causal))
     assert moved <= 3
+
+
+def test_ld_and_purity_are_the_plain_correlations_where_variants_repeat():
+    rng = np.random.default_rng(10)
+    g = linked_genotypes(rng, 60, 300)[rng.integers(60, size=150)]
+    whole, r = locus(10, genotypes=g).window, np.corrcoef(g)
+    copies = [(g == row).all(axis=1).argmax() for row in g]
+    assert whole.dosages.first_copies().tolist() == copies
+    windows = [whole._replace(first=first, stop=first + 70) for first in range(0, 80, 10)]
+    leads = [rng.integers(window.first, window.stop) for window in windows]
+    for window, lead, found in zip(windows, leads, lead_correlations(windows, leads), strict=True):
+        assert_allclose(found, r[lead, window.first : window.stop], atol=2e-4)
+        members = rng.choice(150, 5)
+        assert purity(whole.dosages, members) == pytest.approx(abs(r[members][:, members]).min())
