@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-START_SECONDS = 1.0
-USUAL_KEPT_SHARE = 0.005
+START_SECONDS = 3.0
+USUAL_KEPT_SHARE = 0.03
+"""With real LD, and a meQTL at half of the CpGs."""
 
 
 class Size(NamedTuple):
@@ -34,8 +35,9 @@ def trans_seconds(samples: int, cpgs: float, variants: float) -> float:
 
 
 def result_bytes(size: Size, keep_p: float = 0) -> float:
-    pair, evidence = 64 + 16 * size.types, 24 + 4 * size.types * (size.types + 3)
-    usual = size.pairs * USUAL_KEPT_SHARE * (pair + evidence)
+    """With the tables of `call`."""
+    pair, evidence = 33 + 6 * size.types, 1.4 * size.types * (size.types + 3)
+    usual = size.pairs * USUAL_KEPT_SHARE * (pair + evidence + 100 + 27 * size.types)
     return usual + size.pairs * keep_p * pair + size.cpgs * (pair + 100) + size.records * 20
 
 

@@ -1,7 +1,9 @@
 """The one map over chunks. It resumes from receipts, and shares the chunks among shards."""
 
+import contextlib
 import logging
 import shutil
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,14 +50,20 @@ def map_chunks(work: Work, tables: ChunkedTables, settings: Sharded) -> None:
     # Dearest first, so that no worker is left with a long chunk at the end.
     waiting.sort(key=lambda chunk: -work.costs[chunk])
     shared = work.prepare(tables) if waiting else None
-    tasks = [(work.function, shared, work.schemas, tables, chunk) for chunk in waiting]
-    for _ in run_tasks(_write_chunk, tasks, settings, work.label, work.worker_bytes):
-        pass
+    job = uuid.uuid4().hex
+    tasks = [(work.function, shared, work.schemas, tables, job, chunk) for chunk in waiting]
+    try:
+        for _ in run_tasks(_write_chunk, tasks, settings, work.label, work.worker_bytes):
+            pass
+    except BaseException:
+        with contextlib.suppress(OSError):  # Let the first error be the one that is shown.
+            tables.tidy(work.schemas, job)
+        raise
 
 
-def _write_chunk(task: tuple[Function, Any, dict[str, pa.Schema], ChunkedTables, int]) -> None:
-    function, shared, schemas, tables, chunk = task
-    with tables.writing(chunk, schemas) as (writers, counts):
+def _write_chunk(task: tuple[Function, Any, dict[str, pa.Schema], ChunkedTables, str, int]) -> None:
+    function, shared, schemas, tables, job, chunk = task
+    with tables.writing(chunk, schemas, job) as (writers, counts):
         counts.update(function(shared, chunk, writers))
 
 

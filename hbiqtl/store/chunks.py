@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,14 +46,14 @@ class ChunkedTables:
 
     @contextlib.contextmanager
     def writing(
-        self, chunk: int, schemas: dict[str, pa.Schema]
+        self, chunk: int, schemas: dict[str, pa.Schema], job: str = ""
     ) -> Iterator[tuple[Writers, Counter[str]]]:
         """Yield a writer for each table, and a counter for the receipt.
 
         Two jobs may write the same chunk, as when Dask repeats a task. The first to end counts.
         """
         self.require_unreplaced()
-        partial = f"{PARTIAL_PREFIX}{uuid.uuid4().hex}{self.suffix}"
+        partial = f"{PARTIAL_PREFIX}{job}{uuid.uuid4().hex}{self.suffix}"
         paths = {name: self.record.parent / name / partial for name in schemas}
         counts: Counter[str] = Counter()
         try:
@@ -72,6 +72,12 @@ class ChunkedTables:
             raise
         finally:
             for path in paths.values():
+                path.unlink(missing_ok=True)
+
+    def tidy(self, tables: Iterable[str], job: str) -> None:
+        """Remove what a job's workers were writing when they were stopped."""
+        for table in tables:
+            for path in (self.record.parent / table).glob(f"{PARTIAL_PREFIX}{job}*"):
                 path.unlink(missing_ok=True)
 
     def require_unreplaced(self) -> None:

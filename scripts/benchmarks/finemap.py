@@ -23,7 +23,7 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--rscript", required=True, help="An Rscript that has susieR.")
-    parser.add_argument("--cpgs", type=int, default=60_000)
+    parser.add_argument("--cpgs", type=int, default=48_000)
     options = parser.parse_args()
     run, _ = called(Realistic(cpgs=options.cpgs), options.data, options.work / str(options.cpgs))
     cpgs = pd.read_parquet(run / "cpgs.parquet").query("significant")["cpg_id"].tolist()

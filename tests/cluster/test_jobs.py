@@ -97,7 +97,7 @@ def test_a_stopped_scan_leaves_no_worker_and_resumes(cohort, start, tmp_path, ho
     assert not re.search("Traceback|Warning", job.output())
     if how == "SIGKILL to a worker":
         assert re.search(r"Error: A worker process died \(signal 9.*out of memory", job.output())
-    if "SIGKILL" not in how:
+    if how != "SIGKILL to the parent":
         assert not list(run.rglob(".partial*"))
     kept = {path: path.stat().st_mtime_ns for path in run.glob("chunks/part-*.json")}
     hbiqtl(*cohort.fit(run, "--jobs", 1))

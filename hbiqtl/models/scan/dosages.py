@@ -49,7 +49,7 @@ def centre(values: np.ndarray, mean: float, out: np.ndarray) -> None:
 @kernel
 def make_dosages(design: Design, values: np.ndarray) -> Dosages:
     count, n = values.shape
-    basis = padded(design.basis) if count > 30 else design.basis
+    basis = padded(design.basis) if count > 30 else design.basis  # A copy must pay for itself.
     mean, sd = np.empty(count), np.empty(count)
     skewness, residual_squares = np.empty(count), np.empty(count)
     scale, margin = np.empty(count, np.float32), np.empty(count, np.float32)

@@ -112,21 +112,15 @@ def next_variant(
         return None, False
     values, basis, ones = window.dosages.values, window.design.basis, np.ones((1, len(mixing)))
     dosage_terms = orthonormal_terms(values, np.array(given, np.int64), ones, basis)
-    cross, added = (
-        window.products(responses.screen_rows[0], dosage_terms),
-        design.basis[len(basis) :],
-    )
-    own = values[window.first : window.stop], window.residual_squares
-    near, excess, hint, hint_r2 = _screen(
-        cross, *own, added, design.n_types, *least_r2(design, log_level)
-    )
+    cross = window.products(responses.screen_rows[0], dosage_terms)
+    own = values[window.first : window.stop], window.residual_squares, design.basis[len(basis) :]
+    near, excess, hint, hint_r2 = _screen(cross, *own, design.n_types, *least_r2(design, log_level))
     if len(near):
         near = window.first + near[(-excess).argsort(kind="stable")]
     for variants in filter(len, (near[:FIRST_TESTED], near[FIRST_TESTED:])):
         pairs = np.zeros(len(variants), np.int64), np.arange(len(variants))
-        log_p = associate(
-            design, responses, make_dosages(design, values[variants]), *pairs
-        ).log_p_any
+        dosages = make_dosages(design, values[variants])
+        log_p = associate(design, responses, dosages, *pairs).log_p_any
         if log_p[best := log_p.argmin()] <= log_level:
             return int(variants[best]), True
     if hint_r2 * design.residual_df < HINT_CHI_SQUARE:

@@ -62,9 +62,10 @@ def find_signals(
         effects = grown
     signals: list[Signal] = []
     for effect in effects.values():
-        members = window.first + credible_set(effect, distance)
-        if effect.log_mean_bf > 0 and (least := purity(window.dosages, members)) >= MIN_PURITY:
-            signals.append(Signal(effect, members, least))
+        if effect.log_mean_bf > 0:
+            members = window.first + credible_set(effect, distance)
+            if (least := purity(window.dosages, members)) >= MIN_PURITY:
+                signals.append(Signal(effect, members, least))
     return signals
 
 
