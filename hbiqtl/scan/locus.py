@@ -57,9 +57,9 @@ class Locus:
         """The dosages, for the screen."""
         return rounded_columns(self.dosages.values, self.dosages.mean)
 
-    def batches(self, max_pairs: int) -> Iterator["Batch"]:
+    def batches(self, max_pairs: int, max_cpgs: int = BATCH_CPGS) -> Iterator["Batch"]:
         """Small enough to stay in the CPU's cache; one CpG may exceed `max_pairs`."""
-        most = min(BATCH_CPGS, max(1, BATCH_BYTES // bytes_per_cpg(self.design)))
+        most = min(max_cpgs, max(1, BATCH_BYTES // bytes_per_cpg(self.design)))
         pairs = np.r_[0, np.cumsum(self.stop - self.first)]
         start = 0
         while start < len(self.cpgs):

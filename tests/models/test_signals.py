@@ -8,10 +8,17 @@ from scipy.special import softmax
 from hbiqtl.models.scan.design import make_design
 from hbiqtl.models.scan.dosages import make_dosages
 from hbiqtl.models.scan.responses import make_responses
-from hbiqtl.models.signals.bayes_factors import Prior, RoughPrior, log_bayes_factors
+from hbiqtl.models.signals.bayes_factors import (
+    Prior,
+    RoughPrior,
+    log_bayes_factors,
+    log_sums,
+    quadratics,
+)
 from hbiqtl.models.signals.conditional import estimate_given, next_variant
+from hbiqtl.models.signals.normal_equations import unknown_grams
 from hbiqtl.models.signals.search import find_signals, purity
-from hbiqtl.models.signals.single_effects import Priors, SingleEffects, unknown_grams
+from hbiqtl.models.signals.single_effects import Priors, SingleEffects
 from hbiqtl.models.signals.window import Columns, Window, lead_correlations
 from tests.cohorts import linked_genotypes
 from tests.reference import scan as plain_scan
@@ -63,8 +70,8 @@ def test_bayes_factors_match_the_plain_twin():
     grams, cross = z.mT @ z, rng.normal(size=(37, 3)) * np.geomspace(1, 200, 37)[:, None]
     expected = [plain.log_bayes_factor(a, u, 2, *PRIOR) for a, u in zip(grams, cross, strict=True)]
     assert_allclose(log_bayes_factors(grams, cross, 2, PRIOR), expected, rtol=1e-9)
-    rough = RoughPrior(PRIOR, grams[0])
-    found = rough.log_bayes_factors((rough.whitener @ cross.T).astype(np.float32), 2)
+    rough = RoughPrior.of(PRIOR, grams[0])
+    found = log_sums(*quadratics((rough.whitener @ cross.T).astype(np.float32), 2.0, *rough[1:]))
     expected = [plain.log_bayes_factor(grams[0], u, 2, *PRIOR) for u in cross]
     assert_allclose(found, expected, rtol=1e-5, atol=1e-5)  # It works in single precision.
 
@@ -177,9 +184,26 @@ def test_ld_and_purity_are_the_plain_correlations_where_variants_repeat():
     whole, r = locus(10, genotypes=g).window, np.corrcoef(g)
     copies = [(g == row).all(axis=1).argmax() for row in g]
     assert whole.dosages.first_copies().tolist() == copies
-    windows = [whole._replace(first=first, stop=first + 70) for first in range(0, 80, 10)]
+    columns = Columns.of(whole.dosages)
+    windows = [Window(whole.design, whole.dosages, columns, v, v + 70) for v in range(0, 80, 10)]
     leads = [rng.integers(window.first, window.stop) for window in windows]
-    for window, lead, found in zip(windows, leads, lead_correlations(windows, leads), strict=True):
+    each = lead_correlations(windows, columns, leads)
+    for window, lead, found in zip(windows, leads, each, strict=True):
         assert_allclose(found, r[lead, window.first : window.stop], atol=2e-4)
         members = rng.choice(150, 5)
         assert purity(whole.dosages, members) == pytest.approx(abs(r[members][:, members]).min())
+
+
+def test_a_window_knows_nothing_of_copies_and_signals_outside_it():
+    rng = np.random.default_rng(11)
+    g = linked_genotypes(rng, 90, 300)[rng.integers(90, size=200)]
+    own, alone = locus(11, genotypes=g), locus(11, genotypes=g[70:130].copy())
+    design, dosages = own.window.design, own.window.dosages
+    own.window = Window(design, dosages, Columns.of(dosages), 70, 130)
+    for trial in range(10):
+        y = draw(own, {100: [1, 1, 1], trial: [2, 2, 2]})
+        found, expected = model_of(own, y).fit(100, []), model_of(alone, y).fit(30, [])
+        assert_allclose(found.pip, expected.pip, atol=1e-4)
+        variant, passes = next_variant(alone.window, y, [30], LOG_LEVEL)
+        shifted = None if variant is None else variant + 70
+        assert next_variant(own.window, y, [100], LOG_LEVEL) == (shifted, passes)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.small_matrices import (
@@ -56,9 +57,15 @@ def make_responses(design: Design, m_scale: np.ndarray, mixing_scale: np.ndarray
     """Both arrays are (cpgs, n), with NaN at the same places."""
     values = np.empty((len(m_scale), 2, design.n_samples))
     values[:, 0], values[:, 1] = m_scale, mixing_scale
-    responses = _blank(values, design.n_types, len(design.basis))
+    return responses_of(padded_design(design), design, values)
+
+
+@register_jitable
+def responses_of(padded: Design, design: Design, values: np.ndarray) -> Responses:
+    """values: (cpgs, 2, n), which become the residuals. Padding only makes it faster."""
+    responses = _blank(values, len(design.proportions), len(design.basis))
     _residualise(design, responses)
-    _fill_rows(padded_design(design) if len(values) > 1 else design, responses)
+    _fill_rows(padded, relationship_scale(design), responses)
     return responses
 
 
@@ -132,8 +139,7 @@ def _residualise(design: Design, out: Responses) -> None:
 
 
 @kernel
-def _fill_rows(design: Design, out: Responses) -> None:
-    scale = relationship_scale(design)
+def _fill_rows(design: Design, scale: float, out: Responses) -> None:
     types, n = len(design.proportions), out.residuals.shape[2]
     spare, residual, leverage = aligned_zeros(types, n), aligned_zeros(1, n), aligned_zeros(1, n)[0]
     for j in range(len(out.status)):

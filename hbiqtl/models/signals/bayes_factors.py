@@ -41,26 +41,34 @@ class Prior(NamedTuple):
         return Prior(totals / totals.sum(), np.tensordot(shares / totals[:, None], covariances, 1))
 
 
-class RoughPrior:
+class RoughPrior(NamedTuple):
     """For variants that share one A. Each component's log Bayes factor is then a quadratic in u."""
 
-    def __init__(self, prior: Prior, gram: np.ndarray) -> None:
-        root = np.linalg.cholesky(gram)
-        self.whitener = np.linalg.inv(root)
-        spreads, self._axes = np.linalg.eigh(root.T @ prior.covariances @ root)
-        self._spreads, self._log_weights = np.maximum(spreads, 0), np.log(prior.weights)
+    whitener: np.ndarray
+    log_weights: np.ndarray
+    spreads: np.ndarray
+    axes: np.ndarray
 
-    def log_bayes_factors(self, z: np.ndarray, variance: float) -> np.ndarray:
-        """z: (types, variants) in single precision, `whitener` @ u. variance: of the noise."""
-        largest, each = _quadratics(z, variance, self._log_weights, self._spreads, self._axes)
-        return np.add(largest, np.log(np.exp(each, out=each).sum(axis=0)), dtype=float)
+    @classmethod
+    def of(cls, prior: Prior, gram: np.ndarray) -> "RoughPrior":
+        root = np.linalg.cholesky(gram)
+        spreads, axes = np.linalg.eigh(root.T @ prior.covariances @ root)
+        return cls(np.linalg.inv(root), np.log(prior.weights), np.maximum(spreads, 0), axes)
+
+
+def log_sums(largest: np.ndarray, each: np.ndarray) -> np.ndarray:
+    """From `quadratics` to log Bayes factors. NumPy's exp is several times as fast as numba's."""
+    return largest + np.log(np.add.reduce(np.exp(each, each)))
 
 
 @kernel
-def _quadratics(
+def quadratics(
     z: np.ndarray, variance: float, log_weights: np.ndarray, spreads: np.ndarray, axes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each variant's largest log of a weight times a Bayes factor, and all of them less that."""
+    """Each variant's largest log of a weight times a Bayes factor, and all of them less that.
+
+    z: (types, variants) in single precision, `whitener` @ u. variance: of the noise.
+    """
     (types, count), components = z.shape, len(log_weights)
     each, largest = np.empty((components, count), np.float32), np.empty(count, np.float32)
     shrinkage = np.empty(types)
@@ -92,8 +100,7 @@ def log_bayes_factors(
     grams: np.ndarray, cross: np.ndarray, variance: float, prior: Prior
 ) -> np.ndarray:
     """grams: (variants, types, types). cross: (variants, types). variance: of the noise."""
-    scaled, sized = cross / math.sqrt(variance), (0,) * cross.shape[1]
-    return _evaluate(grams, scaled, prior.weights, prior.covariances / variance, sized)
+    return _evaluate(grams, cross, variance, *prior, (0,) * cross.shape[1])
 
 
 # WIDTH variants' state is a (rows, WIDTH) array: these three rows, and then those of `_rows`.
@@ -137,7 +144,12 @@ _invert, _add = unrolled(_invert_code), unrolled(_add_code)
 
 @kernel
 def _evaluate(
-    grams: np.ndarray, cross: np.ndarray, weights: np.ndarray, covariances: np.ndarray, sized: Any
+    grams: np.ndarray,
+    cross: np.ndarray,
+    variance: float,
+    weights: np.ndarray,
+    covariances: np.ndarray,
+    sized: Any,
 ) -> np.ndarray:
     types, count = len(sized), len(cross)
     own, prior, end = _rows(types)
@@ -147,7 +159,7 @@ def _evaluate(
             v = min(first + s, count - 1)
             state[TOTAL, s] = state[prior - 1, s] = 0.0
             for i in range(types):
-                state[prior - 1 - types + i, s] = cross[v, i]
+                state[prior - 1 - types + i, s] = cross[v, i] / math.sqrt(variance)
                 for j in range(i + 1):
                     state[own + i * (types + 1) + j, s] = grams[v, i, j]
         _invert(state, sized)
@@ -156,7 +168,7 @@ def _evaluate(
                 state[WEIGHT, s] = weights[c]
             for i in range(types):
                 for j in range(i + 1):
-                    value = covariances[c, i, j]
+                    value = covariances[c, i, j] / variance
                     for s in range(WIDTH):
                         state[prior + i * (types + 1) + j, s] = value
             _add(state, sized)

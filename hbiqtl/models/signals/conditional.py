@@ -23,9 +23,9 @@ from hbiqtl.models.scan.bulk import bulk_effects
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages, centre, make_dosages
 from hbiqtl.models.scan.least_squares import least_squares
-from hbiqtl.models.scan.responses import TESTED, Responses, make_responses
+from hbiqtl.models.scan.responses import TESTED, Responses, responses_of
 from hbiqtl.models.scan.screen import least_r2
-from hbiqtl.models.signals.window import Window
+from hbiqtl.models.signals.window import Window, WindowColumns, window_products
 
 MIN_OWN_SHARE = 0.01
 """A variant with less of its variance left than this is one of the given ones in all but name."""
@@ -77,23 +77,27 @@ def orthonormal_terms(
     return out
 
 
-def design_given(design: Design, dosages: Dosages, variants: Sequence[int]) -> Design:
-    proportions, basis, *relatives = design
-    # Only the span matters, so the better conditioned basis stands in for the proportions.
-    weights = basis[: len(proportions)]
-    terms = orthonormal_terms(dosages.values, np.array(variants, np.int64), weights, basis)
-    return Design(proportions, _extended(basis, terms), *relatives)
-
-
 @kernel
-def _extended(basis: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """The basis with those terms that are not zero."""
-    out, rank = np.empty((len(basis) + len(terms), basis.shape[1])), len(basis)
+def design_given(design: Design, values: np.ndarray, variants: np.ndarray) -> Design:
+    basis, rank = design.basis, len(design.basis)
+    # Only the span matters, so the better conditioned basis stands in for the proportions.
+    terms = orthonormal_terms(values, variants, basis[: len(design.proportions)], basis)
+    out = np.empty((rank + len(terms), basis.shape[1]))
     copy_rows(basis, out)
     for i in range(len(terms)):
         copy_rows(terms[i : i + 1], out[rank:])
         rank += sum_squares(terms[i]) > 0
-    return out[:rank]
+    return Design(design.proportions, out[:rank], design.related, design.relationship)
+
+
+@kernel
+def _model_given(
+    design: Design, values: np.ndarray, given: np.ndarray, m_scale: np.ndarray, mixing: np.ndarray
+) -> tuple[Design, Responses]:
+    design, both = design_given(design, values, given), np.empty((1, 2, len(mixing)))
+    for t in range(len(mixing)):
+        both[0, 0, t], both[0, 1, t] = m_scale[t], mixing[t]
+    return design, responses_of(design, design, both)
 
 
 def next_variant(
@@ -106,17 +110,16 @@ def next_variant(
     The test is on the mixing scale, where effects add up. On the M scale a strong effect bends,
     and variants in LD with it would take up the bend.
     """
-    design = design_given(window.design, window.dosages, given)
-    responses = make_responses(design, mixing[None], mixing[None])
+    values, others, basis = window.dosages.values, np.array(given, np.int64), window.design.basis
+    design, responses = _model_given(window.design, values, others, mixing, mixing)
     if responses.status[0] != TESTED:
         return None, False
-    values, basis, ones = window.dosages.values, window.design.basis, np.ones((1, len(mixing)))
-    dosage_terms = orthonormal_terms(values, np.array(given, np.int64), ones, basis)
-    cross = window.products(responses.screen_rows[0], dosage_terms)
-    own = values[window.first : window.stop], window.residual_squares, design.basis[len(basis) :]
-    near, excess, hint, hint_r2 = _screen(cross, *own, design.n_types, *least_r2(design, log_level))
+    rows, cuts = responses.screen_rows, least_r2(design, log_level)
+    near, excess, hint, hint_r2 = _screen(
+        window.columns, others, design.basis, len(basis), rows, *cuts
+    )
     if len(near):
-        near = window.first + near[(-excess).argsort(kind="stable")]
+        near = near[(-excess).argsort(kind="stable")]
     for variants in filter(len, (near[:FIRST_TESTED], near[FIRST_TESTED:])):
         pairs = np.zeros(len(variants), np.int64), np.arange(len(variants))
         dosages = make_dosages(design, values[variants])
@@ -125,25 +128,29 @@ def next_variant(
             return int(variants[best]), True
     if hint_r2 * design.residual_df < HINT_CHI_SQUARE:
         return None, False
-    return window.first + hint, False
+    return hint, False
 
 
 @kernel
 def _screen(
-    cross: np.ndarray,
-    values: np.ndarray,
-    before: np.ndarray,
-    added: np.ndarray,
-    types: int,
+    window: WindowColumns,
+    variants: np.ndarray,
+    basis: np.ndarray,
+    rank: int,
+    screen_rows: np.ndarray,
     joint_cut: float,
     bulk_cut: float,
 ) -> tuple[np.ndarray, np.ndarray, int, float]:
     """The variants that may pass a cut, and their R2 over it; the best hint, and its bulk R2.
 
-    cross: with the joint test's rows, the bulk test's, and the given variants' dosages.
-    added: all the terms of the given variants.
+    basis: the design's `rank` rows, and then the terms of the given `variants`.
     """
-    count = len(before)
+    values, _, _, _, variant_of, before = window
+    count, n, types, added = len(before), basis.shape[1], screen_rows.shape[1] - 1, basis[rank:]
+    rows = np.empty((types + 1 + len(variants), n), np.float32)
+    copy_rows(screen_rows[0], rows)
+    copy_rows(orthonormal_terms(values, variants, np.ones((1, n)), basis[:rank]), rows[types + 1 :])
+    cross = window_products(rows, window)
     excess, hints = np.empty(count, np.float32), np.empty(count, np.float32)
     joint, given = np.empty(count, np.float32), np.empty(count, np.float32)
     column_squares(cross[:types], joint)
@@ -159,14 +166,14 @@ def _screen(
     dosage, along = np.empty(values.shape[1]), np.empty(len(added))
     for v in range(count):
         if excess[v] > NEAR_CUT:
-            centre(values[v], 0.0, dosage)
+            centre(values[variant_of[v]], 0.0, dosage)
             row_dots(dosage, added, along)
             left = before[v] - sum_squares(along)
             # Correcting for skew only lowers an R2, so no variant below the cuts can pass.
             if MIN_OWN_SHARE * before[v] < left < joint[v] * 1.02:
-                near[found], excess[found], found = v, joint[v] / left, found + 1
+                near[found], excess[found], found = variant_of[v], joint[v] / left, found + 1
     hint = last_largest(hints)
-    return near[:found], excess[:found], hint, hints[hint]
+    return near[:found], excess[:found], variant_of[hint], hints[hint]
 
 
 def estimate(
@@ -174,18 +181,38 @@ def estimate(
 ) -> Estimates:
     tests = associate(design, responses, dosages, cpg, variant)
     fit = least_squares(design, responses, dosages, cpg, variant, np.ones(len(cpg), bool))
-    explained = (fit.beta[:, None] @ fit.grams[fit.gram_of] @ fit.beta[:, :, None])[:, 0, 0]
-    unexplained = (responses.residuals[cpg, 1] ** 2).sum(axis=1) - explained
-    chance = unexplained * design.n_types / ((responses.n - responses.rank)[cpg] - design.n_types)
     bulk = bulk_effects(design, responses, dosages, tests, fit)
-    return Estimates(tests.log_p_any, *bulk, fit.beta, fit.covariance, explained - chance)
+    explained = _explained(
+        *fit[:2], fit.beta, responses.residuals, responses.n - responses.rank, cpg
+    )
+    return Estimates(tests.log_p_any, *bulk, fit.beta, fit.covariance, explained)
+
+
+@kernel
+def _explained(
+    grams: np.ndarray,
+    gram_of: np.ndarray,
+    beta: np.ndarray,
+    residuals: np.ndarray,
+    degrees: np.ndarray,
+    cpg: np.ndarray,
+) -> np.ndarray:
+    out, types = np.empty(len(cpg)), beta.shape[1]
+    for pair in range(len(cpg)):
+        explained = 0.0
+        for a in range(types):
+            for b in range(types):
+                explained += beta[pair, a] * grams[gram_of[pair], a, b] * beta[pair, b]
+        unexplained = sum_squares(residuals[cpg[pair], 1]) - explained
+        out[pair] = explained - unexplained * types / (degrees[cpg[pair]] - types)
+    return out
 
 
 def estimate_given(
     window: Window, m_scale: np.ndarray, mixing: np.ndarray, variant: int, given: Sequence[int]
 ) -> Estimates:
     """A variant's part of the fit of all these variants together."""
-    design = design_given(window.design, window.dosages, given)
-    responses = make_responses(design, m_scale[None], mixing[None])
-    dosages = make_dosages(design, window.dosages.values[variant : variant + 1])
+    values, others = window.dosages.values, np.array(given, np.int64)
+    design, responses = _model_given(window.design, values, others, m_scale, mixing)
+    dosages = make_dosages(design, values[variant : variant + 1])
     return estimate(design, responses, dosages, *np.zeros((2, 1), np.int64))

@@ -13,19 +13,24 @@ import numpy as np
 
 from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.small_matrices import (
-    aligned_zeros,
     column_squares,
-    dots,
-    gram_matrix,
+    copy_rows,
     scale_columns,
+    sum_squares,
 )
 from hbiqtl.models.scan.design import Design, relationship_scale
-from hbiqtl.models.scan.dosages import Dosages, centre
 from hbiqtl.models.scan.responses import Responses
-from hbiqtl.models.signals.bayes_factors import Prior, RoughPrior, log_bayes_factors
+from hbiqtl.models.signals.bayes_factors import (
+    Prior,
+    RoughPrior,
+    log_bayes_factors,
+    log_sums,
+    quadratics,
+)
 from hbiqtl.models.signals.conditional import orthonormal_terms
+from hbiqtl.models.signals.normal_equations import normal_equations
 from hbiqtl.models.signals.outliers import without_outliers
-from hbiqtl.models.signals.window import Window
+from hbiqtl.models.signals.window import Window, WindowColumns, window_products
 
 EXACT_COMPONENTS = 20
 NEAR_SHARE, NEAR_LOG_BF, MIN_NEAR_LOG_BF = 0.9, 7.0, 1.0
@@ -37,8 +42,6 @@ MIN_ROUGH_SHARE = 0.05
 """Where the other effects leave a variant less of its variance, the rough share is unsure."""
 NEGLIGIBLE_LOG_BF = 20.0
 """A variant this far below the best has a pip of 0."""
-RIDGE = 1e-9
-"""For each person. It lets a variant compete whose terms are not all its own."""
 
 
 class Priors(NamedTuple):
@@ -51,7 +54,7 @@ class Priors(NamedTuple):
 
     @classmethod
     def of(cls, prior: Prior, design: Design) -> "Priors":
-        rough = RoughPrior(prior.reduced(0), design.proportions @ design.proportions.T)
+        rough = RoughPrior.of(prior.reduced(0), design.proportions @ design.proportions.T)
         weights, to_bulk = rough.whitener @ design.proportions, np.linalg.inv(rough.whitener).sum(0)
         return cls(rough, prior.reduced(EXACT_COMPONENTS), weights, to_bulk)
 
@@ -68,60 +71,90 @@ class Effect(NamedTuple):
     """How far the best variant's log Bayes factor is above the lead's."""
 
 
-def unknown_grams(design: Design, dosages: Dosages) -> np.ndarray:
-    """Room for each variant's A, which the CpGs without gaps share."""
-    return np.zeros((len(dosages.values), design.n_types, design.n_types))
-
-
 class SingleEffects:
     """One CpG, on the mixing scale. Arrays over people are 0 at its gaps."""
 
     def __init__(
         self, window: Window, responses: Responses, cpg: int, grams: np.ndarray, priors: Priors
     ) -> None:
-        self.window, self._grams, self._priors = window, grams, priors
-        design, gaps = window.design, responses.gaps[slice(*responses.gap_start[cpg : cpg + 2])]
-        self._y, self._basis = responses.residuals[cpg, 1], design.basis
-        self._n, self._rank = int(responses.n[cpg]), int(responses.rank[cpg])
+        self.window, self._exact = window, priors.exact
+        design, observed = window.design, int(responses.n[cpg])
         # Only the span of a variant's terms matters, so the dosage itself can be the first.
-        self._weights, self._proportions = design.basis[: design.n_types].copy(), design.proportions
-        self._weights[0] = 1
-        if len(gaps):
-            self._basis = responses.gap_whitener[cpg] @ design.basis
-            self._proportions, self._grams = design.proportions.copy(), grams[:0]
-            self._basis[:, gaps] = self._weights[:, gaps] = self._proportions[:, gaps] = 0
+        weights, proportions, basis = design.basis[: design.n_types].copy(), *design[:2]
+        weights[0] = 1
+        if observed < design.n_samples:
+            gaps = responses.gaps[slice(*responses.gap_start[cpg : cpg + 2])]
+            basis, proportions = responses.gap_whitener[cpg] @ basis, proportions.copy()
+            basis[:, gaps] = weights[:, gaps] = proportions[:, gaps] = 0
+            grams = grams[:0]
+        self._cpg = responses.residuals[cpg, 1], basis, weights, observed, int(responses.rank[cpg])
+        scale = relationship_scale(design) if len(design.related) else 1.0
+        self._relatives = design.related, design.relationship, scale
+        self._rough = priors.weights, priors.to_bulk, *priors.rough[1:]
+        self._model = *window.dosages[:3], proportions, basis, grams
 
     def fit(self, lead: int, others: Sequence[int]) -> Effect:
         """lead: where the effect is thought to be so far, which decides who is an outlier."""
-        window, priors, types = self.window, self._priors, len(self._weights)
-        dosages, basis, place = window.dosages, self._basis, lead - window.first
-        terms = orthonormal_terms(dosages.values, np.array([*others, lead]), self._weights, basis)
-        given, own = terms[:-types], terms[-types:]
-        squares = dosages.residual_squares[lead]
-        r, error = without_outliers(self._y, self._n, basis, given, own, squares)
-        variance = self._variance(error, len(terms))
+        window, variants = self.window, np.array([*others, lead])
+        first, places, column = window.first, window.places, int(window.places[lead - window.first])
+        given, r, variance, rivals, beta, largest, each = _rough_fit(
+            window.columns, self._cpg, self._relatives, self._rough, variants, column
+        )
+        values = log_sums(largest, each)
+        near, near_variants, rough = _near(values, rivals, window.columns[4], column)
+        grams, u = normal_equations(*self._model, near_variants, given, r)
+        exact = log_bayes_factors(grams, u, variance, self._exact)
+        log_bf, pip, beta, log_mean_bf, best = _posterior(
+            rivals, values, rough, near, exact, beta, places
+        )
+        gain = log_bf[best] - log_bf[lead - first]
+        return Effect(log_bf, pip, beta, log_mean_bf, first + best, gain)
 
-        cross = window.products(priors.weights * r, given[::types])
-        sizes = self._n, len(r), variance, place
-        rivals, z, beta_bulk = _rivals(cross, window.residual_squares, priors.to_bulk, *sizes)
-        values = priors.rough.log_bayes_factors(z, variance)
-        columns = window.columns.of_variant[window.first : window.stop]
-        exact_of, variants, rough = _near(values, rivals, columns, place)
-        model = dosages, window.first + variants, self._proportions, basis, given, r, self._grams
-        grams, u = _normal_equations(*model)
-        exact = log_bayes_factors(grams, u, variance, priors.exact)
-        both = values, rough, exact, exact_of
-        log_bf, pip, log_mean_bf, best = _posterior(rivals, *both, len(columns))
-        gain = log_bf[best] - log_bf[place]
-        return Effect(log_bf, pip, beta_bulk, log_mean_bf, window.first + best, gain)
 
-    def _variance(self, error: np.ndarray, terms: int) -> float:
-        design, squares = self.window.design, error.dot(error)
-        if len(design.related):
-            # Relatives widen it as they do the bulk effect's.
-            among = 2 * error[design.related].prod(axis=1) @ design.relationship
-            squares = max(squares, (squares + among) * relationship_scale(design))
-        return max(squares, 1e-8 * self._y.dot(self._y)) / max(self._n - self._rank - terms, 1)
+@kernel
+def _rough_fit(
+    window: WindowColumns,
+    cpg: tuple,
+    relatives: tuple,
+    prior: tuple,
+    variants: np.ndarray,
+    lead: int,
+) -> tuple:
+    """Of the last of `variants`, whose column is `lead`, given the others.
+
+    The tuples are those of `SingleEffects`.
+
+    Returns the others' terms, the clipped residual and its variance; the lead's rivals, all the
+    bulk effects, and the rivals' `quadratics`.
+    """
+    values, _, _, _, _, squares = window
+    (y, basis, weights, observed, rank), (to_z, to_bulk, log_weights, spreads, axes) = cpg, prior
+    types, n = weights.shape
+    terms = orthonormal_terms(values, variants, weights, basis)
+    given, own = terms[:-types], terms[-types:]
+    r, error = without_outliers(y, observed, basis, given, own, squares[lead])
+    left = max(_error_squares(error, *relatives), 1e-8 * sum_squares(y))
+    variance = left / max(observed - rank - len(terms), 1)
+
+    rows = np.empty((types + len(variants) - 1, n), np.float32)
+    scale_columns(to_z, r, rows)
+    for k in range(len(variants) - 1):
+        copy_rows(given[k * types : k * types + 1], rows[types + k :])
+    cross = window_products(rows, window)
+    rivals, z, beta_bulk = _rivals(cross, squares, to_bulk, observed, n, variance, lead)
+    largest, each = quadratics(z, variance, log_weights, spreads, axes)
+    return given, r, variance, rivals, beta_bulk, largest, each
+
+
+@kernel
+def _error_squares(
+    error: np.ndarray, related: np.ndarray, relationship: np.ndarray, scale: float
+) -> float:
+    """Relatives widen it as they do the bulk effect's variance."""
+    squares, among = sum_squares(error), 0.0
+    for p in range(len(related)):
+        among += 2 * relationship[p] * error[related[p, 0]] * error[related[p, 1]]
+    return max(squares, (squares + among) * scale)
 
 
 @kernel
@@ -136,7 +169,7 @@ def _rivals(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The lead's rivals, their z with the A that their variance suggests, and all bulk effects.
 
-    cross: the window's products with the weighted residual, then with the given variants.
+    cross: the window's columns' products with the weighted residual, then with the given variants.
     """
     count, types, share = len(squares), len(to_bulk), np.float32(observed / n)
     joint, given = np.empty(count, np.float32), np.empty(count, np.float32)
@@ -156,13 +189,9 @@ def _rivals(
     rivals, found, cut = np.empty(count, np.int64), 0, RIVAL_SHARE * joint[lead] - RIVAL_LOG_BF
     for v in range(count):
         rivals[found] = v
-        found += joint[v] >= cut
+        found += (joint[v] >= cut) & (squares[v] < np.inf)
     z = np.empty((types, found), np.float32)
     for k in range(types):
-        if found == count:
-            for v in range(count):
-                z[k, v] = cross[k, v] * scale[v]
-            continue
         for i in range(found):
             rival = np.uint64(rivals[i])
             z[k, i] = cross[k, rival] * scale[rival]
@@ -171,25 +200,18 @@ def _rivals(
 
 @kernel
 def _near(
-    values: np.ndarray, rivals: np.ndarray, columns: np.ndarray, lead: int
+    values: np.ndarray, rivals: np.ndarray, variant_of: np.ndarray, lead: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Each rival's place among the variants that need an exact value, or -1; those variants; and
-    the lead's rough value. Variants that share a column share a place.
-    """
+    """The rivals that need an exact value, their variants, and the lead's rough value."""
     rough, found = 0.0, 0
     for i in range(len(rivals)):
         rough += values[i] if rivals[i] == lead else 0.0
     cut = min(max(NEAR_SHARE * rough - NEAR_LOG_BF, MIN_NEAR_LOG_BF), rough)
-    places, variants = np.full(len(rivals), -1), np.empty(len(rivals), np.int64)
+    near, variants = np.empty(len(rivals), np.int64), np.empty(len(rivals), np.int64)
     for i in range(len(rivals)):
         if values[i] >= cut:
-            # Copies lie close together, and one that is missed only costs time.
-            for earlier in range(max(found - 32, 0), found):
-                if columns[variants[earlier]] == columns[rivals[i]]:
-                    places[i] = earlier
-            if places[i] < 0:
-                places[i], variants[found], found = found, rivals[i], found + 1
-    return places, variants[:found], rough
+            near[found], variants[found], found = rivals[i], variant_of[rivals[i]], found + 1
+    return near[:found], variants[:found], rough
 
 
 @kernel
@@ -197,78 +219,32 @@ def _posterior(
     rivals: np.ndarray,
     values: np.ndarray,
     rough: float,
+    near: np.ndarray,
     exact: np.ndarray,
-    exact_of: np.ndarray,
-    count: int,
-) -> tuple[np.ndarray, np.ndarray, float, int]:
-    """Every variant's log Bayes factor and pip, the log of their mean, and the best variant."""
-    log_bf, pip = np.full(count, -np.inf), np.zeros(count)
-    excess = math.inf
+    beta: np.ndarray,
+    places: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, int]:
+    """From columns to variants: the first fields of an `Effect`, with the best one's place."""
+    of_column, shares = np.full(len(beta), -np.inf), np.zeros(len(beta))
     # Where the rough values run high, the far variants must not gain by it.
+    excess, top = math.inf, -math.inf
     for i in range(len(exact)):
         excess = min(excess, max(rough - exact[i], 0.0))
     for i in range(len(rivals)):
-        log_bf[rivals[i]] = values[i] - excess if exact_of[i] < 0 else exact[exact_of[i]]
-    best, top, total = 0, -math.inf, 0.0
-    for v in rivals:
-        if log_bf[v] > top:
-            best, top = int(v), float(log_bf[v])
-    for v in rivals:
-        if log_bf[v] > top - NEGLIGIBLE_LOG_BF:
-            pip[v] = math.exp(log_bf[v] - top)
-            total += float(pip[v])
+        of_column[rivals[i]] = values[i] - excess
+    for i in range(len(near)):
+        of_column[near[i]] = exact[i]
+    for column in rivals:
+        top = max(top, of_column[column])
+    for column in rivals:
+        if of_column[column] > top - NEGLIGIBLE_LOG_BF:
+            shares[column] = math.exp(of_column[column] - top)
+    count, best, total = len(places), 0, 0.0
+    log_bf, pip, beta_bulk = np.empty(count), np.empty(count), np.empty(count, np.float32)
+    for v in range(count - 1, -1, -1):
+        log_bf[v], pip[v], beta_bulk[v] = of_column[places[v]], shares[places[v]], beta[places[v]]
+        total += float(pip[v])
+        best = v if log_bf[v] == top else best
     for v in range(count):
         pip[v] *= 1 / total
-    return log_bf, pip, top + math.log(total / count), best
-
-
-@kernel
-def _normal_equations(
-    dosages: Dosages,
-    variants: np.ndarray,
-    proportions: np.ndarray,
-    basis: np.ndarray,
-    given: np.ndarray,
-    r: np.ndarray,
-    known: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Some variants' A and u, per SD of the dosage. known: from `unknown_grams`, or empty."""
-    (types, n), values, count = proportions.shape, dosages.values, len(variants)
-    grams, cross = np.empty((count, types, types)), np.empty((count, types))
-    terms, fitted = aligned_zeros(types, n), np.empty((len(basis), types))
-    rows = aligned_zeros(types * (len(given) + 1), n)
-    scale_columns(proportions, r, rows)
-    for k in range(len(given)):
-        scale_columns(proportions, given[k], rows[types * (k + 1) :])
-    centred, along = aligned_zeros(3, n), np.empty((3, len(rows)))
-    for i in range(count):
-        v, own = variants[i], i % 3
-        if own == 0:
-            for k, one in enumerate(variants[i : i + 3]):
-                centre(values[one], dosages.mean[one], centred[k])
-            dots(centred, rows, along)
-        gram, scale = known[v] if len(known) else grams[i], 1 / dosages.sd[v]
-        if not len(known) or gram[0, 0] == 0:
-            scale_columns(proportions, centred[own], terms)
-            gram_matrix(terms, None, gram)
-            dots(basis, terms, fitted)
-            _take_out(gram, fitted.ravel(), gram)
-        _take_out(gram, along[own, types:], grams[i])
-        for a in range(types):
-            cross[i, a] = along[own, a] * scale
-            for b in range(types):
-                grams[i, a, b] *= scale * scale
-            grams[i, a, a] += RIDGE * n
-    return grams, cross
-
-
-@kernel
-def _take_out(gram: np.ndarray, along: np.ndarray, out: np.ndarray) -> None:
-    """along: the terms' products with each of some orthonormal rows, end to end."""
-    types = len(gram)
-    for a in range(types):
-        for b in range(a + 1):
-            total = gram[a, b]
-            for k in range(0, len(along), types):
-                total -= along[k + a] * along[k + b]
-            out[a, b] = out[b, a] = total
+    return log_bf, pip, beta_bulk, top + math.log(total / count), best

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.products import (
+    TILE_COLUMNS,
     TILE_ROWS,
     Rounded,
     products,
@@ -29,48 +31,64 @@ class Columns(NamedTuple):
         return cls(rounded_columns(dosages.values[distinct], dosages.mean[distinct]), of_variant)
 
 
-class Window(NamedTuple):
+WindowColumns = tuple[np.ndarray, np.ndarray, np.ndarray, int, np.ndarray, np.ndarray]
+"""The locus's dosages and `Rounded` columns; the window's first column; and for each column from
+there on, its first variant in the window and that one's residual squares, or else -1 and infinity.
+A plain tuple, because a kernel takes several times as long to unpack a named one."""
+
+
+class Window:
     """A CpG's variants: first:stop of a locus's."""
 
-    design: Design
-    dosages: Dosages
-    columns: Columns
-    first: int
-    stop: int
-
-    @property
-    def residual_squares(self) -> np.ndarray:
-        return self.dosages.residual_squares[self.first : self.stop]
-
-    def products(self, *rows: np.ndarray) -> np.ndarray:
-        """Stacks of rows that sum to zero times every variant, to about five digits."""
-        rounded, of_variant = self.columns
-        stacked = np.concatenate(rows, dtype=np.float32)
-        return _products(stacked, rounded, of_variant[self.first : self.stop])
+    def __init__(
+        self, design: Design, dosages: Dosages, columns: Columns, first: int, stop: int
+    ) -> None:
+        self.design, self.dosages, self.first, self.stop = design, dosages, first, stop
+        low, variants, squares, self.places = _own_columns(
+            columns.of_variant, dosages.residual_squares, first, stop
+        )
+        self.columns: WindowColumns = (dosages.values, *columns.rounded, low, variants, squares)
 
 
 @kernel
-def _products(rows: np.ndarray, columns: Rounded, wanted: np.ndarray) -> np.ndarray:
-    low = high = wanted[0]
-    for v in range(len(wanted)):
-        low, high = min(low, wanted[v]), max(high, wanted[v])
-    each, start = products(rounded_rows(rows), np.int64(0), len(rows), columns, low, high + 1)
-    out = np.empty((len(rows), len(wanted)), np.float32)
-    for i in range(len(rows)):
-        for v in range(len(wanted)):
-            out[i, v] = each[i, np.uint64(wanted[v] - low + start)]
-    return out
+def _own_columns(
+    of_variant: np.ndarray, residual_squares: np.ndarray, first: int, stop: int
+) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """Whole tiles of them. Last comes each variant's place among them."""
+    low = high = of_variant[first]
+    for v in range(first, stop):
+        low, high = min(low, of_variant[v]), max(high, of_variant[v])
+    low -= low % TILE_COLUMNS
+    count = high - high % TILE_COLUMNS + TILE_COLUMNS - low
+    variants, squares = np.full(count, -1), np.full(count, np.inf)
+    places = np.empty(stop - first, np.uint64)
+    for v in range(stop - 1, first - 1, -1):
+        place = places[v - first] = np.uint64(of_variant[v] - low)
+        variants[place], squares[place] = v, residual_squares[v]
+    return low, variants, squares, places
 
 
-def lead_correlations(windows: Sequence[Window], leads: Sequence[int]) -> Iterator[np.ndarray]:
+@register_jitable
+def window_products(rows: np.ndarray, window: WindowColumns) -> np.ndarray:
+    """Rows of singles that sum to zero times the window's columns, to about five digits."""
+    _, values, unit, low, variants, _ = window
+    columns, high = Rounded(values, unit), low + len(variants)
+    return products(rounded_rows(rows), np.int64(0), len(rows), columns, low, high)[0]
+
+
+def lead_correlations(
+    windows: Sequence[Window], columns: Columns, leads: Sequence[int]
+) -> Iterator[np.ndarray]:
     """Each lead's correlation with the variants of its window. All are of one locus."""
     for start in range(0, len(leads), TILE_ROWS):
         # Neighbours' windows are much the same, and a tile of rows costs little more than one.
         some, own = windows[start : start + TILE_ROWS], list(leads[start : start + TILE_ROWS])
-        whole = some[0]._replace(first=min(w.first for w in some), stop=max(w.stop for w in some))
-        dosages = whole.dosages
+        first, stop = min(w.first for w in some), max(w.stop for w in some)
+        dosages = some[0].dosages
+        whole = Window(some[0].design, dosages, columns, first, stop)
         scale = 1 / dosages.sd[own, None] / (dosages.values.shape[1] - 1)
-        r = whole.products((dosages.values[own] - dosages.mean[own, None]) * scale)
-        r /= dosages.sd[whole.first : whole.stop].astype(np.float32)
+        rows = ((dosages.values[own] - dosages.mean[own, None]) * scale).astype(np.float32)
+        r = window_products(rows, whole.columns).take(whole.places.view(np.int64), axis=1)
+        r /= dosages.sd[first:stop].astype(np.float32)
         for row, window in zip(r, some, strict=True):
-            yield row[window.first - whole.first : window.stop - whole.first]
+            yield row[window.first - first : window.stop - first]

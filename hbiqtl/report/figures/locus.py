@@ -45,7 +45,8 @@ class LocusStatistics:
     def given(self, indices: list[int]) -> "LocusStatistics":
         """With these variants among the covariates. It is NaN at them, and at their proxies."""
         locus = self.batch.locus
-        design = design_given(locus.design, locus.dosages, self.variants["row"][indices].tolist())
+        rows = np.array(self.variants["row"][indices], np.int64)
+        design = design_given(locus.design, locus.dosages.values, rows)
         dosages = make_dosages(design, locus.dosages.values)
         is_own = dosages.residual_squares > MIN_OWN_SHARE * locus.dosages.residual_squares
         return self._of(replace(locus, design=design, dosages=dosages), is_own)

@@ -13,8 +13,9 @@ from hbiqtl.inputs.probes import are_probes, footprints
 from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.signals.bayes_factors import Prior
 from hbiqtl.models.signals.conditional import Estimates, estimate, estimate_given
+from hbiqtl.models.signals.normal_equations import unknown_grams
 from hbiqtl.models.signals.search import Signal, find_signals
-from hbiqtl.models.signals.single_effects import Priors, SingleEffects, unknown_grams
+from hbiqtl.models.signals.single_effects import Priors, SingleEffects
 from hbiqtl.models.signals.window import Columns, Window, lead_correlations
 from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.effects import EffectModel, Evidence
@@ -27,7 +28,7 @@ from hbiqtl.store.schemas import per_type
 from hbiqtl.store.signals import LD_SCALE, MIN_PIP
 from hbiqtl.store.tables import by_type, column_of, columns_of, matrix_of, read_arrow, read_parquet
 
-BATCH_PAIRS = 300_000
+BATCH_PAIRS, BATCH_CPGS = 700_000, 300
 """Until its batch is written, each signal holds a few numbers for every variant of its window."""
 
 
@@ -68,7 +69,7 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
         in_run = run.variants.rows_of(pa.table(_identity(locus, np.arange(len(locus.variants)))))
         locus_donors = donors and donors.for_locus(locus)
         columns = Columns.of(locus.dosages)
-        for batch in locus.batches(BATCH_PAIRS):
+        for batch in locus.batches(BATCH_PAIRS, BATCH_CPGS):
             found = _find(job, batch, own[batch.span], columns, priors)
             if found is None:
                 continue
@@ -77,7 +78,7 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
                 pairs = locus_donors.for_batch(batch).for_pairs(found.cpg, lead)
                 sorted_cells = np.stack([pairs.sorted_beta, pairs.sorted_se], axis=1)
             _write_variants(batch, found, in_run, writers)
-            _write_ld(found, in_run, writers)
+            _write_ld(found, columns, in_run, writers)
             _write_signals(job.model, batch, own[batch.span], found, lead, sorted_cells, writers)
     return {"signals": writers["signals"].rows}
 
@@ -204,20 +205,22 @@ def _write_variants(batch: Batch, found: Found, in_run: np.ndarray, writers: Wri
     writers["signal_variants"].add(dict(zip(names, columns, strict=True)))
 
 
-def _write_ld(found: Found, in_run: np.ndarray, writers: Writers) -> None:
+def _write_ld(found: Found, columns: Columns, in_run: np.ndarray, writers: Writers) -> None:
     leads, firsts, rows = [signal.lead for signal in found.signals], [], []
-    for window, r in zip(found.windows, lead_correlations(found.windows, leads), strict=True):
-        first, steps = _spread(in_run[window.first : window.stop], r)
+    each = lead_correlations(found.windows, columns, leads)
+    is_whole = in_run[0] >= 0 and (np.diff(in_run) == 1).all()
+    for window, r in zip(found.windows, each, strict=True):
+        variants, steps = in_run[window.first : window.stop], np.rint(LD_SCALE * r).astype(np.int8)
+        first, steps = (variants[0], steps) if is_whole else _spread(variants, steps)
         firsts.append(first)
         rows.append(steps.tobytes())
     writers["signal_ld"].add({"lead": in_run[leads], "first": firsts, "r": rows})
 
 
-def _spread(variants: np.ndarray, r: np.ndarray) -> tuple[int, np.ndarray]:
-    """A byte for each of the run's variants, from the first of these to the last."""
+def _spread(variants: np.ndarray, values: np.ndarray) -> tuple[int, np.ndarray]:
+    """A value for each of the run's variants, from the first of these to the last."""
     listed = variants >= 0
-    variants = variants[listed]
-    first = variants.min()
-    steps = np.zeros(variants.max() - first + 1, np.int8)
-    steps[variants - first] = np.rint(LD_SCALE * r).astype(np.int8)[listed]
-    return first, steps
+    first = variants[listed].min()
+    spread = np.zeros(variants.max() - first + 1, values.dtype)
+    spread[variants[listed] - first] = values[listed]
+    return first, spread
