@@ -86,30 +86,42 @@ def sizing(options: argparse.Namespace) -> None:
         data = cohort(options.work, people, cpgs)
         arguments = [*fresh_run(data), *FULL_CHUNKS, "--jobs", 1]
         first = measure([*HBIQTL, "prepare", *arguments])
-        # Finding relatives does not grow with the CpGs, so parsing is timed again alone.
-        shutil.rmtree(next(data.glob("run.cache/methylation-*")))
-        parsing = measure([*HBIQTL, "prepare", *arguments]).cpu
-        start = measure([*HBIQTL, "prepare", *arguments]).cpu
+        # Each part of `prepare` grows in its own way, so each is timed again alone.
+        start, parsing, decoding = (
+            _prepare_without(data, arguments, *entries)
+            for entries in (["dataset"], ["dataset", "methylation", "cpgs"], ["dataset", "dosages"])
+        )
+        dosage_bytes = sum(map(disk_bytes, data.glob("run.cache/dosages-*")))
+        cpg_bytes = disk_bytes(data / "run.cache") - dosage_bytes
+        cpg_bytes -= sum(map(disk_bytes, data.glob("run.cache/spread-*")))
+        genome, usage = ARRAY_CPGS / cpgs, measure([*HBIQTL, "prepare", *arguments]).cpu
         fit = measure([*HBIQTL, "fit", *arguments])
         call = measure([*HBIQTL, "call", data / "run", "--jobs", 1])
         pairs, kept = (RunFolder(data / "run").scan["counts"][name] for name in ("pairs", "kept"))
         # `call` sees no people, and only the first stretch is long enough to time it on.
-        call_per_kept = call_per_kept or (call.cpu - start) / kept
+        call_per_kept = call_per_kept or (call.cpu - usage) / kept
         peaks = [size_text(timing.peak_mb * 2**20) for timing in (first, fit)]
         for total in (ARRAY_CPGS, SEQUENCED_CPGS):
             by_cpgs, by_pairs = total / cpgs, total * PAIRS / ARRAY_CPGS / pairs
-            seconds = (fit.cpu - start) * by_pairs
+            seconds = (fit.cpu - usage) * by_pairs
             row(
                 *(f"{people:,}", f"{total:,}"),
-                duration(first.cpu + (parsing - start) * (by_cpgs - 1)),
+                duration(first.cpu + (parsing - start) * by_cpgs + (decoding - start) * genome),
                 *(duration(seconds), duration(call_per_kept * kept * by_pairs)),
                 *peaks,
-                size_text(disk_bytes(data / "run.cache") * by_cpgs),
+                size_text(cpg_bytes * by_cpgs + dosage_bytes * genome),
                 size_text(disk_bytes(data / "run") * by_pairs),
                 math.ceil(seconds / SHARD_CORES / SHARD_SECONDS),
             )
     print()
     _memory_per_cpg(options.work)
+
+
+def _prepare_without(data: Path, arguments: list[object], *entries: str) -> float:
+    for path in (data / "run.cache").iterdir():
+        if path.is_dir() and path.name.split("-")[0] in entries:
+            shutil.rmtree(path)
+    return measure([*HBIQTL, "prepare", *arguments]).cpu
 
 
 def _memory_per_cpg(work: Path) -> None:
