@@ -56,7 +56,7 @@ def _log_terms(dataset: Dataset) -> None:
     for path in sorted(dataset.folder.glob("estimated_*.tsv")):
         log.info("Each sample's estimates are in %s", path)
     sizes = (len(record[name]) for name in ("samples", "cell_types", "covariates"))
-    log.info("The model has %d samples, %d cell types and %d covariates", *sizes)
+    log.info("%d samples, %d cell types and %d covariates are in the model", *sizes)
     if record["covariates_dropped"]:
         log.info("Redundant covariates dropped: %s", ", ".join(record["covariates_dropped"]))
     if warning := ancestry_warning(record["estimated"]):
