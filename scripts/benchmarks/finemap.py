@@ -15,7 +15,7 @@ from scripts.benchmarks.timing import HBIQTL, measure
 from scripts.studies.realistic import Realistic
 from scripts.studies.signals import called, susie_sets
 
-SUSIE_CPGS = 40
+SUSIE_CPGS = 100
 
 
 def main():
@@ -33,7 +33,7 @@ def main():
     each = ours.cpu / len(cpgs)
     print(f"{len(cpgs):,} significant CpGs; peak memory {ours.peak_mb:.0f} MB\n")
     print("| | CPU ms a CpG | x `finemap` |\n|---|---:|---:|")
-    print(f"| `finemap` | {1000 * each:.1f} | 1 |")
+    print(f"| `finemap` | {1000 * each:.2f} | 1 |")
     for max_signals in (5, 10):
         some = cpgs[:: len(cpgs) // SUSIE_CPGS][:SUSIE_CPGS]
         seconds = susie_sets(run, some, options.rscript, max_signals)[1]

@@ -187,9 +187,9 @@ def test_ld_and_purity_are_the_plain_correlations_where_variants_repeat():
     columns = Columns.of(whole.dosages)
     windows = [Window(whole.design, whole.dosages, columns, v, v + 70) for v in range(0, 80, 10)]
     leads = [rng.integers(window.first, window.stop) for window in windows]
-    each = lead_correlations(windows, columns, leads)
+    each = lead_correlations(windows, columns, leads, 127)
     for window, lead, found in zip(windows, leads, each, strict=True):
-        assert_allclose(found, r[lead, window.first : window.stop], atol=2e-4)
+        assert_allclose(found, 127 * r[lead, window.first : window.stop], atol=0.51)
         members = rng.choice(150, 5)
         assert purity(whole.dosages, members) == pytest.approx(abs(r[members][:, members]).min())
 

@@ -37,14 +37,14 @@ def least_r2(design: Design, log_p_any: np.ndarray | float) -> list[np.ndarray]:
     """For the joint test and for the bulk's: an R2 below which no pair has so small a p_any."""
     # p_any is twice the smaller p, and is capped at 1.
     needed = (log_p_any - math.log(2)) * (log_p_any < 0)
-    edges = (_descending_edges(terms, design.residual_df) for terms in (design.n_types, 1))
+    edges = _descending_edges(design.n_types, design.residual_df)
     return [r2[log_p.searchsorted(needed, "right")] for r2, log_p in edges]
 
 
 @functools.cache
-def _descending_edges(terms: int, residual_df: int) -> tuple[np.ndarray, np.ndarray]:
-    r2, log_p = bin_edges(terms, residual_df)
-    return r2[::-1], log_p[:0:-1].copy()
+def _descending_edges(types: int, residual_df: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    both = (bin_edges(terms, residual_df) for terms in (types, 1))
+    return [(r2[::-1], log_p[:0:-1].copy()) for r2, log_p in both]
 
 
 def screen(

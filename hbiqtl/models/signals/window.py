@@ -77,18 +77,19 @@ def window_products(rows: np.ndarray, window: WindowColumns) -> np.ndarray:
 
 
 def lead_correlations(
-    windows: Sequence[Window], columns: Columns, leads: Sequence[int]
+    windows: Sequence[Window], columns: Columns, leads: Sequence[int], steps: int
 ) -> Iterator[np.ndarray]:
-    """Each lead's correlation with the variants of its window. All are of one locus."""
+    """Each lead's correlation with the variants of its window, in bytes with `steps` for 1."""
     for start in range(0, len(leads), TILE_ROWS):
         # Neighbours' windows are much the same, and a tile of rows costs little more than one.
         some, own = windows[start : start + TILE_ROWS], list(leads[start : start + TILE_ROWS])
         first, stop = min(w.first for w in some), max(w.stop for w in some)
         dosages = some[0].dosages
         whole = Window(some[0].design, dosages, columns, first, stop)
-        scale = 1 / dosages.sd[own, None] / (dosages.values.shape[1] - 1)
+        scale = steps / dosages.sd[own, None] / (dosages.values.shape[1] - 1)
         rows = ((dosages.values[own] - dosages.mean[own, None]) * scale).astype(np.float32)
-        r = window_products(rows, whole.columns).take(whole.places.view(np.int64), axis=1)
-        r /= dosages.sd[first:stop].astype(np.float32)
+        sd = dosages.sd[whole.columns[4]].astype(np.float32)
+        r = np.rint(window_products(rows, whole.columns) / sd).clip(-steps, steps).astype(np.int8)
+        r = r.take(whole.places.view(np.int64), axis=1)
         for row, window in zip(r, some, strict=True):
             yield row[window.first - first : window.stop - first]

@@ -1,6 +1,5 @@
 """A worker's task: fine-map one chunk's significant CpGs."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +27,7 @@ from hbiqtl.store.schemas import per_type
 from hbiqtl.store.signals import LD_SCALE, MIN_PIP
 from hbiqtl.store.tables import by_type, column_of, columns_of, matrix_of, read_arrow, read_parquet
 
-BATCH_PAIRS, BATCH_CPGS = 700_000, 300
+BATCH_PAIRS, BATCH_CPGS = 500_000, 200
 """Until its batch is written, each signal holds a few numbers for every variant of its window."""
 
 
@@ -192,25 +191,23 @@ def _under_probe(locus: Locus, cpgs: pa.Table, signals: list[Signal]) -> pa.Arra
 
 def _write_variants(batch: Batch, found: Found, in_run: np.ndarray, writers: Writers) -> None:
     """in_run: the locus's variants as rows of the run's; -1 where its list lacks one."""
-
-    def parts() -> Iterator[tuple[np.ndarray, ...]]:
-        for row, (j, signal) in enumerate(zip(found.cpg, found.signals, strict=True)):
-            effect, variants = signal.effect, in_run[batch.first[j] : batch.stop[j]]
-            kept = np.flatnonzero((effect.pip >= MIN_PIP) & (variants >= 0))
-            values = variants, effect.pip, effect.log_bf, effect.beta_bulk
-            yield np.full(len(kept), writers["signals"].rows + row), *(x[kept] for x in values)
-
-    columns = map(np.concatenate, zip(*parts(), strict=True))
-    names = ("row", "variant", "pip", "log_bf", "beta_bulk")
-    writers["signal_variants"].add(dict(zip(names, columns, strict=True)))
+    effects = [signal.effect for signal in found.signals]
+    kept = [(effect.pip >= MIN_PIP).nonzero()[0] for effect in effects]
+    row = np.repeat(np.arange(len(kept)), list(map(len, kept)))
+    variant = in_run[np.concatenate(kept) + batch.first[found.cpg[row]]]
+    columns = {"row": writers["signals"].rows + row, "variant": variant}
+    for name in ("pip", "log_bf", "beta_bulk"):
+        own = (getattr(effect, name)[rows] for effect, rows in zip(effects, kept, strict=True))
+        columns[name] = np.concatenate(list(own))
+    writers["signal_variants"].add({name: x[variant >= 0] for name, x in columns.items()})
 
 
 def _write_ld(found: Found, columns: Columns, in_run: np.ndarray, writers: Writers) -> None:
     leads, firsts, rows = [signal.lead for signal in found.signals], [], []
-    each = lead_correlations(found.windows, columns, leads)
+    each = lead_correlations(found.windows, columns, leads, LD_SCALE)
     is_whole = in_run[0] >= 0 and (np.diff(in_run) == 1).all()
-    for window, r in zip(found.windows, each, strict=True):
-        variants, steps = in_run[window.first : window.stop], np.rint(LD_SCALE * r).astype(np.int8)
+    for window, steps in zip(found.windows, each, strict=True):
+        variants = in_run[window.first : window.stop]
         first, steps = (variants[0], steps) if is_whole else _spread(variants, steps)
         firsts.append(first)
         rows.append(steps.tobytes())
