@@ -78,10 +78,9 @@ def memory(options: argparse.Namespace) -> None:
 def sizing(options: argparse.Namespace) -> None:
     """Costs on a stretch of the array's density, less start-up, scaled to whole studies."""
     header(
-        *("People", "CpGs", "`prepare`", "`fit`", "`call`", "Memory, `prepare`"),
-        *("Memory, a worker", "Cache", "Results", "Shards"),
+        *("People", "CpGs", "`prepare`", "`fit`", "Memory, `prepare`"),
+        *("Memory, a worker", "Cache", "Shards"),
     )
-    call_per_kept = None
     for people, cpgs in STRETCHES.items():
         data = cohort(options.work, people, cpgs)
         arguments = [*fresh_run(data), *FULL_CHUNKS, "--jobs", 1]
@@ -96,10 +95,7 @@ def sizing(options: argparse.Namespace) -> None:
         cpg_bytes -= sum(map(disk_bytes, data.glob("run.cache/spread-*")))
         genome, usage = ARRAY_CPGS / cpgs, measure([*HBIQTL, "prepare", *arguments]).cpu
         fit = measure([*HBIQTL, "fit", *arguments])
-        call = measure([*HBIQTL, "call", data / "run", "--jobs", 1])
-        pairs, kept = (RunFolder(data / "run").scan["counts"][name] for name in ("pairs", "kept"))
-        # `call` sees no people, and only the first stretch is long enough to time it on.
-        call_per_kept = call_per_kept or (call.cpu - usage) / kept
+        pairs = RunFolder(data / "run").scan["counts"]["pairs"]
         peaks = [size_text(timing.peak_mb * 2**20) for timing in (first, fit)]
         for total in (ARRAY_CPGS, SEQUENCED_CPGS):
             by_cpgs, by_pairs = total / cpgs, total * PAIRS / ARRAY_CPGS / pairs
@@ -107,10 +103,9 @@ def sizing(options: argparse.Namespace) -> None:
             row(
                 *(f"{people:,}", f"{total:,}"),
                 duration(first.cpu + (parsing - start) * by_cpgs + (decoding - start) * genome),
-                *(duration(seconds), duration(call_per_kept * kept * by_pairs)),
+                duration(seconds),
                 *peaks,
                 size_text(cpg_bytes * by_cpgs + dosage_bytes * genome),
-                size_text(disk_bytes(data / "run") * by_pairs),
                 math.ceil(seconds / SHARD_CORES / SHARD_SECONDS),
             )
     print()
