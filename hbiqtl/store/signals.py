@@ -22,7 +22,13 @@ MIN_PIP = 1e-6
 """A variant below this cannot matter to any later analysis, and is not stored."""
 
 GROUP_ROWS = 4_000
-"""For signals and credible sets: few enough that looking one up reads little else."""
+"""Few enough signals that looking one up reads little else."""
+
+
+def group_rows(table: str) -> int:
+    """A search by variant opens every group of the credible sets, of about eight rows a signal."""
+    return GROUP_ROWS * (8 if table == "credible_sets" else 1)
+
 
 _CPG = [*columns(TEXT, "cpg_id cpg_chrom"), ("cpg_pos", INTEGER)]
 _VARIANT = [*columns(TEXT, "variant_id chrom"), ("pos", INTEGER), *columns(TEXT, "ref alt")]

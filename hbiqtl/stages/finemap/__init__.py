@@ -45,7 +45,7 @@ def run(settings: Finemap) -> Result:
     def finish(tables: ChunkedTables, draft: Draft) -> None:
         for name in ("signals", "credible_sets", "signal_nodes", "signal_ld"):
             path = draft.path(f"{name}.parquet")
-            tables.join(name, tables_schemas[name], path, schemas.GROUP_ROWS)
+            tables.join(name, tables_schemas[name], path, schemas.group_rows(name))
         _join_variants(tables, draft.path("signal_variants.parquet"))
         signals = pa.concat_tables(
             rows.select(["cpg_id", "credible_size", "verdict", "under_probe"])
