@@ -22,13 +22,11 @@ class ResultFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self._folder = RunFolder(self.path)
-        if self._folder.stored_scan() is not None:
-            require_complete(self._folder)
-            self.cell_types: list[str] = self._folder.cell_types
-        elif record := self._folder.record(markers.STAGE):
-            self.cell_types = record["notes"]["cell_types"]
+        if self._folder.holds_markers():
+            self.cell_types: list[str] = self._folder.require(markers.STAGE)["notes"]["cell_types"]
         else:
-            raise InputError(f"{path}: is not a folder from `fit` or `select-models`.")
+            require_complete(self._folder)
+            self.cell_types = self._folder.cell_types
 
     @property
     def tables(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Which CpGs are tested, and runs of them along one contig."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.dataset.methylation import Survey
+from hbiqtl.genome.places import Genome
 from hbiqtl.inputs.probe_mask import read_probe_mask
 from hbiqtl.inputs.probes import base_ids
-from hbiqtl.settings.common import MethylationOptions
+from hbiqtl.settings.common import MethylationOptions, parse_region
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,19 @@ def named(index: pa.Table, ids: Collection[str]) -> np.ndarray:
     """Which rows have one of these IDs, with or without an EPICv2 suffix."""
     own, wanted = index["cpg_id"].combine_chunks(), pa.array(list(ids), pa.string())
     return _mask(pc.or_(pc.is_in(own, wanted), pc.is_in(base_ids(own), wanted)))
+
+
+def unnamed(index: pa.Table, ids: Iterable[str]) -> list[str]:
+    """Those of these IDs that `named` finds no row for. index: at least the rows that it found."""
+    own = index["cpg_id"].combine_chunks()
+    known = {*own.to_pylist(), *base_ids(own).to_pylist()}
+    return [name for name in dict.fromkeys(ids) if name not in known]
+
+
+def in_region(index: pa.Table, region: str, autosomes: int) -> np.ndarray:
+    contig, start, end = parse_region(region)
+    pos = Genome([contig], autosomes).places(index["chrom"], index["pos"].fill_null(-1).to_numpy())
+    return (pos >= start) & (pos <= end)
 
 
 def reasons_to_skip(

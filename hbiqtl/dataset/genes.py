@@ -60,23 +60,20 @@ class Annotator:
                 f"{self.genes_path}: is on none of the genotypes' chromosomes; it has "
                 f"{examples(genes.chrom.unique().to_pylist())}."
             )
-        strand = (
-            pa.nulls(len(rows), pa.string()) if genes.strand is None else genes.strand.take(rows)
-        )
         columns = {
             "gene": pa.array(genes.names, pa.string()).take(genes.group[rows]),
             "chrom": pa.array(self.contigs.values(), pa.string()).take(places[rows] // CONTIG_SPAN),
             "start": genes.start[rows] + 1,
             "end": genes.end[rows],
-            "strand": pc.if_else(pc.is_in(strand, pa.array(["+", "-"])), strand, None),
-            "from_probes": np.full(len(rows), isinstance(self.genes, Manifest)),
+            "strand": None if genes.strand is None else _only_signs(genes.strand.take(rows)),
+            "from_probes": isinstance(self.genes, Manifest),
         }
         return table_of(schemas.GENES, columns)
 
     def annotate(self, cpgs: pa.Table) -> pa.Table:
         """`schemas.CPG_ANNOTATIONS` for these rows of a methylation index."""
         ids = column_of(cpgs, "cpg_id")
-        columns = {field.name: pa.nulls(len(ids), field.type) for field in schemas.CPG_ANNOTATIONS}
+        columns = dict.fromkeys(schemas.CPG_ANNOTATIONS.names)
         listed = self.manifest.at(ids) if self.manifest else None
         if listed:
             # For other cytosines, a manifest's position and strand follow other rules.
@@ -106,7 +103,11 @@ class Annotator:
             labels, codes = np.unique(words.astype(str), return_inverse=True)
             pairs = np.unique(order[at] * len(labels) + codes[span])
             found.append(_joined(*np.divmod(pairs, len(labels)), labels.tolist(), len(places)))
-        return found[0], pc.if_else(pc.is_in(found[1], pa.array(["+", "-"])), found[1], None)
+        return found[0], _only_signs(found[1])
+
+
+def _only_signs(strand: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(strand, pa.array(["+", "-"])), strand, None)
 
 
 def _joined(rows: np.ndarray, codes: np.ndarray, labels: list[str], n_rows: int) -> pa.Array:

@@ -6,15 +6,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hbiqtl.dataset.cpgs import Cpgs, named, on_contigs, reasons_to_skip
+from hbiqtl.dataset.cpgs import Cpgs, in_region, named, reasons_to_skip, unnamed
 from hbiqtl.dataset.inspection import Inspection
 from hbiqtl.dataset.methylation import Survey
 from hbiqtl.errors import InputError, examples
-from hbiqtl.genome.contigs import contig_key
 from hbiqtl.inputs.genotypes import GenotypeFiles, Genotypes
 from hbiqtl.inputs.local_covariates import LocalCovariates
-from hbiqtl.inputs.probes import base_ids
-from hbiqtl.settings.common import parse_region
 from hbiqtl.settings.scan import Scan
 
 
@@ -66,15 +63,9 @@ def _asked_for(settings: Scan, index: pa.Table, autosomes: int) -> np.ndarray:
     selected, wanted = np.ones(len(index), bool), settings.cpg_ids()
     if wanted:
         selected = named(index, wanted)
-        found = index.filter(selected)["cpg_id"].combine_chunks()
-        if absent := sorted(set(wanted).difference(found.to_pylist(), base_ids(found).to_pylist())):
+        if absent := unnamed(index.filter(selected), wanted):
             raise InputError(f"{settings.methylation}: no CpG is named {examples(absent)} (--cpg).")
-    if settings.region is not None:
-        contig, start, end = parse_region(settings.region)
-        pos = index["pos"].to_numpy()
-        on_contig = on_contigs(index, [contig_key(contig, autosomes)])
-        selected = selected & on_contig & (pos >= start) & (pos <= end)
-    return selected
+    return selected & in_region(index, settings.region, autosomes) if settings.region else selected
 
 
 def _outside_segments(local: LocalCovariates, index: pa.Table, placed: np.ndarray) -> np.ndarray:

@@ -47,10 +47,6 @@ class Cohort:
     """What else was left out or altered. They reach the report, so they name nobody."""
 
     @property
-    def genotype_ids(self) -> list[str]:
-        return self.samples
-
-    @property
     def incomplete(self) -> dict[str, list[str]]:
         """The dropped samples that results may name: the rest can be a whole biobank."""
         return {why: ids for why, ids in self.dropped.items() if why not in OUTSIDERS}

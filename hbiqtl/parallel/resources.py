@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hbiqtl.errors import InputError
 from hbiqtl.result import size_text
-from hbiqtl.settings.common import Resources
+from hbiqtl.settings.common import Resources, parse_size
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +61,8 @@ def require_memory(resources: Resources, worker_bytes: int) -> None:
 
 def memory_budget(resources: Resources) -> tuple[int, str]:
     """The bytes for all processes together, and what set that bound."""
-    asked = resources.memory_bytes()
-    if asked is not None:
-        return asked, "--memory"
+    if resources.memory is not None:
+        return parse_size(resources.memory), "--memory"
     bounds = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine's memory")]
     per_core = _variable("SLURM_MEM_PER_CPU") * (_allotted_cores() or 1)
     if megabytes := _variable("SLURM_MEM_PER_NODE") or per_core:

@@ -16,7 +16,7 @@ from hbiqtl.models.scale import beta_values, mixing_divisor
 from hbiqtl.models.scan.design import Design, make_design
 from hbiqtl.models.scan.emiwls import Prior
 from hbiqtl.priors.folder import PriorsFolder, integers_of
-from hbiqtl.priors.matching import in_batch, match_sites
+from hbiqtl.priors.matching import match_sites
 from hbiqtl.scan.batch import PairPriors
 from hbiqtl.scan.locus import Batch, Locus
 from hbiqtl.store.tables import column_of, rows_of
@@ -178,51 +178,33 @@ class DonorLocus:
             "priors.pairs_with_data": pairs,
         }
 
-    def for_batch(self, batch: Batch) -> "DonorBatch":
-        return DonorBatch(self, batch)
-
-
-@dataclass(frozen=True)
-class DonorBatch:
-    donors: DonorLocus
-    batch: Batch
-
-    def supported(self) -> tuple[np.ndarray, np.ndarray]:
-        return in_batch(self.batch, *self.donors.strong)
-
-    def for_pairs(self, cpg: np.ndarray, variant: np.ndarray) -> PairPriors:
-        donors, batch = self.donors, self.batch
+    def for_pairs(self, batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> PairPriors:
         shape = (len(cpg), batch.locus.design.n_types)
         mean, variance = np.zeros((2, *shape))
         beta, se = np.full((2, *shape), np.nan)
-        near = np.abs(batch.distance(cpg, variant)) <= donors.window
-        for k, kind in enumerate(donors.types):
-            present = donors.present[batch.span, k]
-            pairs = np.flatnonzero(near & present[cpg] & donors.usable[variant, k])
+        near = np.abs(batch.distance(cpg, variant)) <= self.window
+        for k, kind in enumerate(self.types):
+            present = self.present[batch.span, k]
+            pairs = np.flatnonzero(near & present[cpg] & self.usable[variant, k])
             if not len(pairs):
                 continue
-            m_scale = donors.values[k][batch.span][present]
-            cells = SortedType.of(kind.design, m_scale, self._mixing_scale(m_scale, present))
-            row = (np.cumsum(present) - 1)[cpg[pairs]]
-            effects = cells.effects(donors.dosages[k], row, variant[pairs])
+            mixing = m_scale = self.values[k][batch.span][present]
+            if batch.locus.dataset.scale != "as-is":
+                # Divided as the bulk's values are, by the bulk's mean, so that effects compare.
+                mixing = beta_values(m_scale) / mixing_divisor(batch.mean_beta[present, None])
+            cells, row = SortedType.of(kind.design, m_scale, mixing), np.cumsum(present) - 1
+            effects = cells.effects(self.dosages[k], row[cpg[pairs]], variant[pairs])
             weights, at = effects.weights(kind.adjustment), (pairs, kind.place)
             mean[at], variance[at] = prior_moments(weights, effects.beta[0], effects.se[0])
             beta[at], se[at] = effects.beta[1], effects.likelihood_se()
-        correlation, group = self._correlations()
+        correlation, group = self._correlations(batch)
         return PairPriors(Prior(mean, variance, correlation, group[cpg] * near), beta, se)
 
-    def _mixing_scale(self, m_scale: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """Divided as the bulk's values are, by the bulk's mean, so that effects compare."""
-        if self.batch.locus.dataset.scale == "as-is":
-            return m_scale
-        mean = self.batch.mean_beta[present, None]
-        return beta_values(m_scale) / mixing_divisor(mean)
-
-    def _correlations(self) -> tuple[np.ndarray, np.ndarray]:
+    def _correlations(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """The batch's distinct R, the identity first, and each CpG's place among them."""
-        own = self.donors.correlation[self.batch.span]
+        own = self.correlation[batch.span]
         correlated = np.count_nonzero(own, axis=(1, 2)) > own.shape[1]
-        whole = np.tile(np.eye(self.batch.locus.design.n_types), (1 + correlated.sum(), 1, 1))
-        places = np.array([kind.place for kind in self.donors.types])
+        whole = np.tile(np.eye(batch.locus.design.n_types), (1 + correlated.sum(), 1, 1))
+        places = np.array([kind.place for kind in self.types])
         whole[1:, places[:, None], places] = own[correlated]
         return whole, np.cumsum(correlated) * correlated

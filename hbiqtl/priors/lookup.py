@@ -1,4 +1,4 @@
-"""Priors as the scan meets them: for a scan, then a locus, then a batch of CpGs."""
+"""Priors as the scan meets them: for a whole scan, and then for a locus."""
 
 import logging
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def open_priors(settings: Scan, cell_types: list[str]) -> "ScanPriors | None":
 
 
 def priors_of(run: OpenRun) -> "ScanPriors | None":
-    return open_priors(run.sources.current(run.settings, "priors"), run.folder.cell_types)
+    return open_priors(run.sources.current(run.folder.settings, "priors"), run.folder.cell_types)
 
 
 class ScanPriors:

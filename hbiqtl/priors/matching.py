@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 
 from hbiqtl.genome.places import between, index_in
-from hbiqtl.scan.locus import Batch
 
 
 def match_sites(
@@ -21,11 +20,3 @@ def match_sites(
         named = index_in(ids.take(tied), other_ids)
         found[tied] = np.where((first[tied] <= named) & (named < stop[tied]), named, first[tied])
     return found
-
-
-def in_batch(batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those of a locus's pairs, sorted by CpG, that this batch tests, as it numbers them."""
-    own = slice(*np.searchsorted(cpg, [batch.span.start, batch.span.stop]))
-    cpg, variant = cpg[own] - batch.span.start, variant[own]
-    inside = (batch.first[cpg] <= variant) & (variant < batch.stop[cpg])
-    return cpg[inside], variant[inside]

@@ -1,7 +1,6 @@
 """Weighted summary statistics, looked up for a locus of the scan."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from hbiqtl.inputs.probes import base_ids
 from hbiqtl.models.priors.adjustment import STRONG_WEIGHT
 from hbiqtl.models.scan.emiwls import Prior
 from hbiqtl.priors.folder import PriorsFolder, integers_of
-from hbiqtl.priors.matching import in_batch
 from hbiqtl.scan.batch import PairPriors
 from hbiqtl.scan.locus import Batch, Locus
 from hbiqtl.store.tables import column_of, rows_of
@@ -119,26 +117,13 @@ class TableLocus:
         """These count pairs, which no two loci share."""
         return self._counts
 
-    def for_batch(self, batch: Batch) -> "TableBatch":
-        return TableBatch(self, batch)
-
-
-@dataclass(frozen=True)
-class TableBatch:
-    table: TableLocus
-    batch: Batch
-
-    def supported(self) -> tuple[np.ndarray, np.ndarray]:
-        return in_batch(self.batch, *self.table.strong)
-
-    def for_pairs(self, cpg: np.ndarray, variant: np.ndarray) -> PairPriors:
-        table = self.table
-        wanted = (cpg + self.batch.span.start) * table.width + variant
-        first, stop = between(table.rows.key, wanted, wanted)
-        listed, types = np.flatnonzero(stop > first), self.batch.locus.design.n_types
+    def for_pairs(self, batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> PairPriors:
+        wanted = (cpg + batch.span.start) * self.width + variant
+        first, stop = between(self.rows.key, wanted, wanted)
+        listed, types = np.flatnonzero(stop > first), batch.locus.design.n_types
         mean, variance = np.zeros((2, len(cpg), types))
-        mean[listed[:, None], table.places] = table.rows.mean[first[listed]]
-        variance[listed[:, None], table.places] = table.rows.variance[first[listed]]
+        mean[listed[:, None], self.places] = self.rows.mean[first[listed]]
+        variance[listed[:, None], self.places] = self.rows.variance[first[listed]]
         prior = Prior(mean, variance, np.eye(types)[None], np.zeros(len(cpg), np.int64))
         return PairPriors(prior, *np.full((2, *mean.shape), np.nan))
 

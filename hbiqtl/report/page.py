@@ -19,9 +19,11 @@ from hbiqtl.report.figures.downstream import category_labels, enrichment_tests
 from hbiqtl.report.figures.results import Results
 from hbiqtl.report.figures.style import NothingToDrawError, render, short
 from hbiqtl.result import log_p_text
+from hbiqtl.settings.base import option_of
 from hbiqtl.settings.report import Report
 from hbiqtl.store.additions import entries_of
 from hbiqtl.store.fingerprints import Fingerprint
+from hbiqtl.store.origins import LISTED
 
 DPI = 150
 """Of clouds of points; all else is drawn as vectors."""
@@ -86,12 +88,12 @@ def fill(template: str, results: Results, settings: Report, **context: Any) -> s
 def _settings(stage: str, record: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Options and their values, and the files of what earlier commands added."""
     for name, files in record["inputs"].items():
-        yield "listed files" if name == "listed" else _option(name), _files(files)
+        yield "listed files" if name == LISTED else option_of(name), _files(files)
     for name, value in record["result_settings"].items():
         if isinstance(value, dict):
             value = [f"{key}={item}" for key, item in value.items()]
         if name not in record["inputs"] and value not in (None, []):
-            yield _option(name), ", ".join(value) if isinstance(value, list) else str(value)
+            yield option_of(name), ", ".join(value) if isinstance(value, list) else str(value)
     last = {one["digest"] for files in record["inputs"].values() for one in files}
     for entry in entries_of(stage, record):
         if any(one["digest"] not in last for one in entry["inputs"]):
@@ -101,10 +103,6 @@ def _settings(stage: str, record: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _files(files: list[Fingerprint]) -> str:
     """By name and fingerprint, since a path can be private."""
     return ", ".join(f"{Path(one['path']).name} ({one['digest'][:8]})" for one in files)
-
-
-def _option(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def _absent_as_dash(show: Callable[..., str]) -> Callable[..., str]:

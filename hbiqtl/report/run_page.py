@@ -21,7 +21,6 @@ from hbiqtl.report.figures.locus_figure import locus
 from hbiqtl.report.figures.overview import SHOWN_PATTERNS
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.page import Picture, fill, picture
-from hbiqtl.settings.common import VariantFilters
 from hbiqtl.settings.report import FLANK, Report
 
 log = logging.getLogger(__name__)
@@ -56,7 +55,7 @@ def run_page(results: RunResults, settings: Report) -> str:
         for one, choice in zip(featured, chosen.values(), strict=True)
         if has_inputs or one.stored is not None
     ]
-    filters = VariantFilters.from_json(results.scan["settings"])
+    filters = results.run.settings
     return fill(
         "run.html",
         results,

@@ -31,11 +31,11 @@ class PairPriors(NamedTuple):
     """On the scale of the bulk's evidence; NaN where there is no estimate."""
 
 
-class BatchPriors(Protocol):
-    def supported(self) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs with a strong prior."""
+class LocusPriors(Protocol):
+    strong: tuple[np.ndarray, np.ndarray]
+    """The pairs with a strong prior, sorted by CpG."""
 
-    def for_pairs(self, cpg: np.ndarray, variant: np.ndarray) -> PairPriors: ...
+    def for_pairs(self, batch: Batch, cpg: np.ndarray, variant: np.ndarray) -> PairPriors: ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Scanned:
     counts: dict[str, int]
 
 
-def scan_batch(batch: Batch, options: Options, priors: BatchPriors | None) -> Scanned:
+def scan_batch(batch: Batch, options: Options, priors: LocusPriors | None) -> Scanned:
     locus = batch.locus
     n_tests = np.maximum(locus.n_tests[batch.span], 1)
     keep_cut = np.log(np.maximum(KEPT_LEVEL / n_tests, options.keep_p))
@@ -61,7 +61,7 @@ def scan_batch(batch: Batch, options: Options, priors: BatchPriors | None) -> Sc
         batch.stop,
         keep_cut,
     )
-    wanted = [priors.supported()] if priors else []
+    wanted = [batch.tested(*priors.strong)] if priors else []
     if options.keeps_published:
         wanted.append(_passing_hbi(batch, options, priors))
     pairs = Pairs.test(batch, cpg, variant)
@@ -82,7 +82,7 @@ def scan_batch(batch: Batch, options: Options, priors: BatchPriors | None) -> Sc
     cpg, variant = pairs.tests.cpg, pairs.tests.variant
     callable_ = pairs.tests.log_p_any <= np.minimum(keep_cut, -np.log(n_tests))[cpg]
     fit = pairs.least_squares(callable_)
-    pair_priors = priors.for_pairs(cpg, variant) if priors else None
+    pair_priors = priors.for_pairs(batch, cpg, variant) if priors else None
     hbi, bulk = pairs.hbi(fit, options, pair_priors.prior if pair_priors else None), pairs.bulk(fit)
 
     cell_types = locus.dataset.cell_types
@@ -111,12 +111,12 @@ def scan_batch(batch: Batch, options: Options, priors: BatchPriors | None) -> Sc
 
 
 def _passing_hbi(
-    batch: Batch, options: Options, priors: BatchPriors | None
+    batch: Batch, options: Options, priors: LocusPriors | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit HBI to every pair, and give those that could pass its published threshold."""
     cpg, variant = batch.all_pairs()
     pairs = Pairs.untested(batch, cpg, variant)
-    prior = priors.for_pairs(cpg, variant).prior if priors else None
+    prior = priors.for_pairs(batch, cpg, variant).prior if priors else None
     hbi = pairs.hbi(pairs.least_squares(np.zeros(len(cpg), bool)), options, prior)
     # That threshold awaits the count of all pairs, but one window's is always looser.
     threshold = published_threshold(batch.stop - batch.first, batch.locus.design.n_types)
@@ -159,7 +159,7 @@ def _cpg_stats(pairs: Pairs, leads: np.ndarray) -> dict[str, Any]:
     )
     return {
         "cpg_id": batch.cpgs.ids,
-        "chrom": pa.repeat(locus.chrom, count),
+        "chrom": locus.chrom,
         "cpg_pos": batch.cpgs.pos,
         "status": pa.array([*STATUSES, "no_variants"]).take(status),
         "n_variants": np.where(absent, 0, batch.stop - batch.first),

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from hbiqtl.models.attribution import CALL_LFSR
 from hbiqtl.scan.chunk_rows import ChunkRows
-from hbiqtl.scan.completion import require_complete
-from hbiqtl.settings.scan import Scan
+from hbiqtl.scan.completion import require_calls
 from hbiqtl.store.downstream import BULK
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import PAIR_IDENTITY, per_type
@@ -34,9 +33,7 @@ class CalledPairs:
     """calibrated or published."""
 
     def __post_init__(self) -> None:
-        if self.run.record("call") is None:
-            require_complete(self.run)
-            self.run.require("call")
+        require_calls(self.run)
 
     @property
     def categories(self) -> list[str]:
@@ -49,7 +46,7 @@ class CalledPairs:
     @property
     def caveat(self) -> str:
         """To end a summary with; empty if there is none."""
-        if self.rule != "published" or covers_published(self.run):
+        if self.rule != "published" or self.run.settings.covers_published():
             return ""
         return "\n\nThese published calls cover the kept pairs only; see `fit --keep published`."
 
@@ -115,11 +112,6 @@ class CalledSignals(CalledPairs):
 
 def findings(run: RunFolder, rule: str) -> CalledPairs:
     return (CalledSignals if rule == "calibrated" else CalledPairs)(run, rule)
-
-
-def covers_published(run: RunFolder) -> bool:
-    """Whether `fit` kept every pair that could pass the published threshold."""
-    return Scan.from_json(run.scan["settings"]).covers_published()
 
 
 def strength(calls: pa.Table) -> np.ndarray:

@@ -25,6 +25,13 @@ def require_complete(run: RunFolder) -> None:
     )
 
 
+def require_calls(run: RunFolder) -> None:
+    """Without them, a scan that is not whole is the first thing to mend."""
+    if run.record("call") is None:
+        require_complete(run)
+        run.require("call")
+
+
 def array_ranges(numbers: set[int]) -> str:
     """As `sbatch --array` takes them: 1-3,7."""
     runs = groupby(enumerate(sorted(numbers)), key=lambda item: item[1] - item[0])

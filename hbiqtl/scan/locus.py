@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from hbiqtl.dataset.cpgs import Cpgs
 from hbiqtl.dataset.dataset import Dataset
@@ -59,7 +58,7 @@ class Locus:
 
     def batches(self, max_pairs: int, max_cpgs: int = BATCH_CPGS) -> Iterator["Batch"]:
         """Small enough to stay in the CPU's cache; one CpG may exceed `max_pairs`."""
-        most = min(max_cpgs, max(1, BATCH_BYTES // bytes_per_cpg(self.design)))
+        most = batch_size(self.design, max_cpgs)
         pairs = np.r_[0, np.cumsum(self.stop - self.first)]
         start = 0
         while start < len(self.cpgs):
@@ -102,19 +101,17 @@ class Batch:
 
     def identity(self, cpg: np.ndarray, variant: np.ndarray) -> dict[str, Any]:
         """The columns of schemas.PAIR_IDENTITY."""
-        variants, chrom = self.locus.variants, pa.repeat(self.locus.chrom, len(cpg))
-        return {
-            "cpg_id": self.cpgs.ids.take(cpg),
-            "cpg_chrom": chrom,
-            "cpg_pos": self.cpgs.pos[cpg],
-            "variant_id": variants.ids.take(variant),
-            "chrom": chrom,
-            "pos": variants.pos[variant],
-            "ref": variants.ref.take(variant),
-            "alt": variants.alt.take(variant),
-            "distance": self.distance(cpg, variant),
-            "af": variants.af[variant],
-        }
+        columns = self.locus.variants.columns(variant, self.locus.chrom)
+        cpgs = {"cpg_id": self.cpgs.ids.take(cpg), "cpg_pos": self.cpgs.pos[cpg]}
+        distance = self.distance(cpg, variant)
+        return columns | cpgs | {"cpg_chrom": columns["chrom"], "distance": distance}
+
+    def tested(self, cpg: np.ndarray, variant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the locus's pairs, sorted by CpG, that this batch tests, as it numbers them."""
+        own = slice(*np.searchsorted(cpg, [self.span.start, self.span.stop]))
+        cpg, variant = cpg[own] - self.span.start, variant[own]
+        inside = (self.first[cpg] <= variant) & (variant < self.stop[cpg])
+        return cpg[inside], variant[inside]
 
 
 def load(dataset: Dataset, cpgs: Cpgs, variants: Variants | None = None) -> Iterator[Locus]:
@@ -137,11 +134,21 @@ def load(dataset: Dataset, cpgs: Cpgs, variants: Variants | None = None) -> Iter
 def _locus(
     dataset: Dataset, cpgs: Cpgs, design: Design, variants: Variants, dropped: dict[str, np.ndarray]
 ) -> Locus:
-    dosages = make_dosages(design, variants.dosages)
-    explained = dosages.explained()
-    if explained.any():
-        dropped = dropped | {"explained_by_covariates": variants.pos[explained]}
-        variants = variants.take(np.flatnonzero(~explained))
-        dosages = make_dosages(design, variants.dosages)
+    variants, dosages, explained = testable(design, variants)
+    if len(explained):
+        dropped = dropped | {"explained_by_covariates": explained}
     first, stop = window_bounds(variants.pos, cpgs.pos, dataset.window)
     return Locus(dataset, cpgs, design, variants, dosages, first, stop, dropped)
+
+
+def testable(design: Design, variants: Variants) -> tuple[Variants, Dosages, np.ndarray]:
+    """The variants that the covariates do not determine, and the positions of the others."""
+    dosages = make_dosages(design, variants.dosages)
+    if not (explained := dosages.explained()).any():
+        return variants, dosages, variants.pos[:0]
+    kept = variants.take(~explained)
+    return kept, make_dosages(design, kept.dosages), variants.pos[explained]
+
+
+def batch_size(design: Design, most: int = BATCH_CPGS) -> int:
+    return min(most, max(1, BATCH_BYTES // bytes_per_cpg(design)))

@@ -21,7 +21,6 @@ from hbiqtl.parallel.tasks import run_tasks
 from hbiqtl.scan.pairs import Options
 from hbiqtl.scan.plan import worker_bytes
 from hbiqtl.settings.common import MovedInputs, Resources
-from hbiqtl.settings.scan import Scan
 from hbiqtl.store.cache import Cache
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import read_arrow, read_parquet, write_arrow
@@ -56,13 +55,8 @@ class OpenRun:
         return RunFolder(self.path)
 
     @functools.cached_property
-    def settings(self) -> Scan:
-        """As `fit` resolved them, with the paths of that time."""
-        return Scan.from_json(self.folder.scan["settings"])
-
-    @functools.cached_property
     def options(self) -> Options:
-        settings, shrinkage = self.settings, np.array(self.folder.scan["shrinkage"])
+        settings, shrinkage = self.folder.settings, np.array(self.folder.scan["shrinkage"])
         return Options(
             settings.keep_p(), settings.keep == "published", shrinkage, settings.tolerance
         )
@@ -79,7 +73,8 @@ class OpenRun:
 
     @functools.cached_property
     def dataset(self) -> Dataset:
-        dataset, folder = open_dataset(self.sources, self.settings, self.resources), self.folder
+        folder = self.folder
+        dataset = open_dataset(self.sources, folder.settings, self.resources)
         alike = all(
             dataset.record[n] == folder.scan[n] for n in ("samples", "cell_types", "covariates")
         )

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -29,6 +29,14 @@ class Details:
     words: tuple[Path, ...] = ()
     """Values that stand for something built in, and are no files."""
     affects_results: bool = True
+    needs: str = ""
+    """A setting without which it has no use, and then any values of which that must have one."""
+    check: Callable[[Any], object] | None = None
+    """It raises InputError for a bad value."""
+
+
+def option_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def setting(default: Any = MISSING, **details: Any) -> Any:
@@ -56,7 +64,7 @@ class Spec:
 
     @property
     def option(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return option_of(self.name)
 
     @property
     def required(self) -> bool:
@@ -74,14 +82,27 @@ class Spec:
         return [] if value is None or value in self.details.words else [value]
 
 
+@typing.dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Base of every command's settings. Subclasses are frozen, keyword-only dataclasses."""
+    """Base of every command's settings. It makes its subclasses frozen dataclasses."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
 
     def __post_init__(self) -> None:
         for spec in self.specs():
-            for item in spec.items(getattr(self, spec.name)):
+            value = getattr(self, spec.name)
+            for item in spec.items(value):
                 _check_item(spec, item)
+            if spec.details.needs and value != spec.default:
+                self._require_company(spec.option, *spec.details.needs.split())
+
+    def _require_company(self, option: str, other: str, *choices: str) -> None:
+        if choices and getattr(self, other) not in choices:
+            raise InputError(f"{option} belongs to {option_of(other)} {' or '.join(choices)}.")
+        if not getattr(self, other):
+            raise InputError(f"{option} needs {option_of(other)}.")
 
     @classmethod
     def specs(cls) -> Iterator[Spec]:
@@ -115,7 +136,7 @@ class Settings:
         for name, paths in self.input_files().items():
             for path in paths:
                 if not path.exists():
-                    raise InputError(f"{path}: no such file (--{name.replace('_', '-')}).")
+                    raise InputError(f"{path}: no such file ({option_of(name)}).")
 
     def result_settings(self, defaults: bool = False) -> dict[str, Any]:
         """What decides the results, as JSON. Input files count by content, so not by path.
@@ -176,6 +197,8 @@ def _check_item(spec: Spec, item: Any) -> None:
         raise InputError(f"{spec.option} is {item}; it must be at least {low:g}.")
     if high is not None and not item <= high:
         raise InputError(f"{spec.option} is {item}; it must be at most {high:g}.")
+    if spec.details.check:
+        spec.details.check(item)
 
 
 def _plain(value: Any) -> Any:

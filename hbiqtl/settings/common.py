@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +12,21 @@ BLOOD = Path("blood")
 """As --reference, the built-in panels."""
 
 
-@dataclass(frozen=True, kw_only=True)
+def parse_region(text: str) -> tuple[str, int, int]:
+    """CHROM or CHROM:START-END as contig, start and end; 1-based and inclusive."""
+    parts = re.fullmatch(r"([^:\s]+)(?::([0-9]{1,18})-([0-9]{1,18}))?", text.replace(",", ""))
+    if parts is None or int(parts[2] or 0) > int(parts[3] or 0):
+        raise InputError(f"--region is {text!r}; give a contig, or a range as in chr2:1000-5000.")
+    return parts[1], int(parts[2] or 1), int(parts[3] or 2**62)
+
+
+def parse_size(text: str) -> int:
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])I?B?", text.upper())
+    if size is None:
+        raise InputError(f"--memory is {text!r}; give a size such as 800M or 4G.")
+    return int(float(size[1]) * 1024 ** ("KMGT".index(size[2]) + 1))
+
+
 class Resources(Settings):
     jobs: int | None = setting(
         None,
@@ -24,6 +37,7 @@ class Resources(Settings):
     memory: str | None = setting(
         None,
         metavar="SIZE",
+        check=parse_size,
         affects_results=False,
         help="Memory for all processes together, such as 4G. Default: what the job may use.",
     )
@@ -34,20 +48,7 @@ class Resources(Settings):
         help="Run the workers on this Dask scheduler (needs the dask extra).",
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.memory_bytes()
 
-    def memory_bytes(self) -> int | None:
-        if self.memory is None:
-            return None
-        size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])I?B?", self.memory.upper())
-        if size is None:
-            raise InputError(f"--memory is {self.memory!r}; give a size such as 800M or 4G.")
-        return int(float(size[1]) * 1024 ** ("KMGT".index(size[2]) + 1))
-
-
-@dataclass(frozen=True, kw_only=True)
 class Sharded(Resources):
     shard: str | None = setting(
         None, metavar="I/N", affects_results=False, help="Do the I-th of N shards, from 1."
@@ -64,7 +65,6 @@ class Sharded(Resources):
         return int(numbers[1]), int(numbers[2])
 
 
-@dataclass(frozen=True, kw_only=True)
 class Overwriting(Settings):
     """For every command that may find an earlier result in its way."""
 
@@ -75,7 +75,6 @@ class Overwriting(Settings):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ChosenCpgs(Settings):
     cpg: tuple[str, ...] = setting((), metavar="ID", help="Only this CpG. Repeats.")
 
@@ -83,7 +82,12 @@ class ChosenCpgs(Settings):
         return list(dict.fromkeys(name for item in self.cpg for name in item.split(",") if name))
 
 
-@dataclass(frozen=True, kw_only=True)
+class ChosenSites(ChosenCpgs):
+    region: str | None = setting(
+        None, metavar="CHROM[:START-END]", check=parse_region, help="Only the CpGs in this region."
+    )
+
+
 class VariantFilters(Settings):
     maf: float = setting(0.05, minimum=0, maximum=0.5, help="Least minor allele frequency.")
     max_missing: float = setting(
@@ -114,7 +118,6 @@ class VariantFilters(Settings):
         return f"about {maf:.2g} (for {self.min_carriers} carriers among {n_samples:,} samples)"
 
 
-@dataclass(frozen=True, kw_only=True)
 class FirstBase(Settings):
     first_base: int | None = setting(
         None,
@@ -124,7 +127,6 @@ class FirstBase(Settings):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class MethylationOptions(FirstBase):
     """What `fit` and `priors` both need to know about methylation files."""
 
@@ -147,7 +149,6 @@ class MethylationOptions(FirstBase):
         return min(self.window, 2**31)
 
 
-@dataclass(frozen=True, kw_only=True)
 class CovariateKinds(Settings):
     categorical: tuple[str, ...] = setting(
         (), metavar="NAME,...", help="Covariates whose numbers are labels, such as batches."
@@ -157,7 +158,6 @@ class CovariateKinds(Settings):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class WithReference(Settings):
     reference: Path | None = setting(
         None,
@@ -168,7 +168,6 @@ class WithReference(Settings):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class SampleFiles(CovariateKinds, WithReference):
     proportions: Path | None = setting(
         None, reads=True, help="Cell proportions, a sample a row or column. Default: estimated."
@@ -207,21 +206,18 @@ class SampleFiles(CovariateKinds, WithReference):
         return self.proportions or self.reference or BLOOD
 
 
-@dataclass(frozen=True, kw_only=True)
 class OnRun(Overwriting):
     """Base of the commands that work on a run folder."""
 
     run: Path = setting(positional=True, affects_results=False, help="A folder that fit wrote.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class OnCalls(OnRun):
     calls: Literal["calibrated", "published"] = setting(
         "calibrated", help="Which of call's two tables to start from."
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class MovedInputs(Settings):
     """For commands that read a run's raw inputs again."""
 
@@ -234,11 +230,3 @@ class MovedInputs(Settings):
     cache: Path | None = setting(
         None, affects_results=False, help="The run's cache. Default: the one that fit used."
     )
-
-
-def parse_region(text: str) -> tuple[str, int, int]:
-    """CHROM or CHROM:START-END as contig, start and end; 1-based and inclusive."""
-    parts = re.fullmatch(r"([^:\s]+)(?::([0-9]{1,18})-([0-9]{1,18}))?", text.replace(",", ""))
-    if parts is None or int(parts[2] or 0) > int(parts[3] or 0):
-        raise InputError(f"--region is {text!r}; give a contig, or a range as in chr2:1000-5000.")
-    return parts[1], int(parts[2] or 1), int(parts[3] or 2**62)

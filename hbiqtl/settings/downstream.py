@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +9,7 @@ from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
 from hbiqtl.settings.common import (
     ChosenCpgs,
+    ChosenSites,
     FirstBase,
     MovedInputs,
     OnCalls,
@@ -22,7 +22,6 @@ FINEMAP_TABLES = ("signals", "credible_sets")
 MAX_DIGITS = 17
 
 
-@dataclass(frozen=True, kw_only=True)
 class Finemap(OnRun, MovedInputs, Sharded):
     """Find each CpG's independent signals, with their credible sets and cell types.
 
@@ -35,7 +34,6 @@ class Finemap(OnRun, MovedInputs, Sharded):
     max_signals: int = setting(5, minimum=1, maximum=10, help="The most signals at one CpG.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Trans(OnRun, ChosenCpgs, MovedInputs, Sharded):
     """Test the whole genome against every CpG, for meQTLs far from their CpG.
 
@@ -66,7 +64,6 @@ class Trans(OnRun, ChosenCpgs, MovedInputs, Sharded):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Clump(OnCalls, MovedInputs, Sharded):
     """Group each CpG's significant variants by LD.
 
@@ -85,7 +82,6 @@ class Clump(OnCalls, MovedInputs, Sharded):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Coloc(OnCalls, MovedInputs, Sharded):
     """Test whether meQTLs share their causal variant with GWAS traits.
 
@@ -154,7 +150,6 @@ class Coloc(OnCalls, MovedInputs, Sharded):
             )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Enrich(OnCalls, FirstBase):
     """Test meQTLs or marker panels for enrichment in annotations and gene sets.
 
@@ -197,7 +192,6 @@ class Enrich(OnCalls, FirstBase):
             raise InputError("--gene-sets and --genes go together; give both.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Replicate(OnCalls, MovedInputs, Sharded):
     """Look each signal up in a second study, and say how many should replicate.
 
@@ -238,8 +232,7 @@ def study_name(path: Path) -> str:
     return re.sub(endings, "", Path(os.path.normpath(path.absolute())).name, flags=re.IGNORECASE)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Export(OnRun, ChosenCpgs, MovedInputs, Resources):
+class Export(OnRun, ChosenSites, MovedInputs, Resources):
     """Write results in another tool's layout.
 
     \b
@@ -259,51 +252,51 @@ class Export(OnRun, ChosenCpgs, MovedInputs, Resources):
     table: str | None = setting(
         None,
         metavar="NAME",
+        needs="format tsv",
         help="For tsv: the table, such as coloc. Default: signals, or before finemap, meqtls.",
     )
     digits: int | None = setting(
         None,
         minimum=1,
         maximum=MAX_DIGITS,
+        needs="format tsv",
         help="For tsv: significant digits; 17 keeps all. Default: 4 for signals and credible_sets.",
     )
     cpg_file: Path | None = setting(None, reads=True, help="Only these CpGs, one ID a line.")
-    region: str | None = setting(
-        None, metavar="CHR[:START-END]", help="Only the CpGs in this region."
-    )
     variant: str | None = setting(
-        None, metavar="ID", help="For design: an ID or chrom:pos:ref:alt. Default: the CpG's lead."
+        None,
+        metavar="ID",
+        needs="format design",
+        help="For design: an ID or chrom:pos:ref:alt. Default: the CpG's lead.",
     )
-    cell_type: str | None = setting(None, metavar="NAME", help="For smr and locus. Default: bulk.")
+    cell_type: str | None = setting(
+        None, metavar="NAME", needs="format smr locus", help="For smr and locus. Default: bulk."
+    )
     flank: int | None = setting(
-        None, minimum=1, metavar="BP", help="For locus: only variants this near the CpG."
+        None,
+        minimum=1,
+        metavar="BP",
+        needs="format locus",
+        help="For locus: only variants this near the CpG.",
     )
     per_sd: bool = setting(
-        False, help="For hbi: effects per SD of the dosage, like the R script, not per ALT allele."
+        False,
+        needs="format hbi",
+        help="For hbi: effects per SD of the dosage, like the R script, not per ALT allele.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, formats in (
-            ("table", ["tsv"]),
-            ("digits", ["tsv"]),
-            ("variant", ["design"]),
-            ("cell_type", ["smr", "locus"]),
-            ("flank", ["locus"]),
-            ("per_sd", ["hbi"]),
-        ):
-            if getattr(self, name) and self.format not in formats:
-                option = name.replace("_", "-")
-                raise InputError(f"--{option} belongs to --format {' or '.join(formats)}.")
         is_one = len(self.cpg) == 1 and not (self.cpg_file or self.region)
         if self.format in ("design", "locus") and not is_one:
             raise InputError(f"--format {self.format} is for one CpG: give one --cpg, and no more.")
-        if (self.format == "dense" or self.per_sd) and not (
-            self.cpg or self.cpg_file or self.region
-        ):
+        if (self.format == "dense" or self.per_sd) and not self.is_selective():
             needy = "--per-sd" if self.per_sd else "--format dense"
             raise InputError(f"{needy} needs --cpg, --cpg-file or --region.")
         if self.out.suffix == ".parquet" or str(self.out) == "-":
             raise InputError(f"--out is {self.out}; export writes a text file, such as out.tsv.")
         if self.format == "dense" and self.out.suffix not in (".gz", ".bgz"):
             raise InputError(f"{self.out}: --format dense is bgzipped, so end the name in .gz.")
+
+    def is_selective(self) -> bool:
+        return bool(self.cpg or self.cpg_file or self.region)

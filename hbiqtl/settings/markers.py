@@ -1,6 +1,5 @@
 """Settings of the commands that start from sorted cells."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +8,6 @@ from hbiqtl.settings.base import Settings, setting
 from hbiqtl.settings.common import FirstBase, Overwriting, WithReference
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Threaded(Settings):
     jobs: int | None = setting(
         None,
@@ -19,7 +17,6 @@ class _Threaded(Settings):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class SelectModels(Overwriting, FirstBase, _Threaded):
     """Call cell-lineage markers from sorted cells, by sex.
 
@@ -60,16 +57,20 @@ class SelectModels(Overwriting, FirstBase, _Threaded):
         0.0, minimum=0, maximum=1, help="Least difference of every member type from the reference."
     )
     g: float | None = setting(
-        None, minimum=1, maximum=1e8, help="Fix the paper method's g. Default: estimated."
+        None, minimum=1, maximum=1e8, needs="method paper", help="For paper: g. Default: estimated."
     )
     b0: float | None = setting(
-        None, minimum=0, maximum=1, help="Fix the paper method's prior mean. Default: the mean."
+        None,
+        minimum=0,
+        maximum=1,
+        needs="method paper",
+        help="For paper: the prior mean. Default: the mean.",
     )
     validation: tuple[Path, ...] = setting(
         (), reads=True, help="Beta values of independent sorted cells. Repeats."
     )
     validation_samples: Path | None = setting(
-        None, reads=True, help="The sheet of the validation samples. Default: --samples."
+        None, reads=True, needs="validation", help="Their sheet. Default: --samples."
     )
     manifest: Path | None = setting(
         None, reads=True, help="An array manifest, or a table of CpG positions, genes and features."
@@ -84,7 +85,7 @@ class SelectModels(Overwriting, FirstBase, _Threaded):
         0.01, minimum=0, maximum=0.5, help="Least minor allele frequency of those variants."
     )
     drop_variant_cpgs: bool = setting(
-        False, help="Leave CpGs that hold a variant out of reference.tsv."
+        False, needs="variants", help="Leave CpGs that hold a variant out of reference.tsv."
     )
     reference_size: int | None = setting(
         None, minimum=2, maximum=10_000, help="CpGs in reference.tsv. Default: 50 a cell type."
@@ -94,19 +95,11 @@ class SelectModels(Overwriting, FirstBase, _Threaded):
         super().__post_init__()
         if not self.methylation:
             raise InputError("--methylation needs at least one file.")
-        for name in ("g", "b0"):
-            if getattr(self, name) is not None and self.method != "paper":
-                raise InputError(f"--{name} belongs to --method paper; robust learns its prior.")
-        if self.validation_samples and not self.validation:
-            raise InputError("--validation-samples needs --validation, their methylation.")
-        if self.drop_variant_cpgs and not self.variants:
-            raise InputError("--drop-variant-cpgs needs --variants.")
 
     def dropped_labels(self) -> set[str]:
         return {label.strip() for text in self.drop_types for label in text.split(",")} - {""}
 
 
-@dataclass(frozen=True, kw_only=True)
 class EstimateProportions(Overwriting, FirstBase, _Threaded, WithReference):
     """Estimate cell proportions from bulk methylation.
 

@@ -1,6 +1,5 @@
 """Settings of `run`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from hbiqtl.errors import InputError
@@ -8,7 +7,6 @@ from hbiqtl.settings.base import setting
 from hbiqtl.settings.common import Overwriting, Resources, Sharded
 
 
-@dataclass(frozen=True, kw_only=True)
 class Run(Overwriting, Sharded, Resources):
     """Run every step that a TOML file describes, and skip those that are current.
 

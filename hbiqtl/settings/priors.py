@@ -1,6 +1,5 @@
 """Settings of `priors`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +16,6 @@ from hbiqtl.settings.common import (
 _FOR_SUMMARY = {"summary", "pairs_tested", "adjust"}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Priors(VariantFilters, MethylationOptions, CovariateKinds, Overwriting, Resources):
     """Turn sorted cells from a few donors into priors for fit.
 

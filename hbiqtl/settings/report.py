@@ -1,41 +1,35 @@
 """Settings of show, report and plot."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.base import setting
-from hbiqtl.settings.common import ChosenCpgs, MovedInputs, OnCalls, parse_region
+from hbiqtl.settings.common import ChosenCpgs, ChosenSites, MovedInputs, OnCalls
 
 FORMATS = (".png", ".svg", ".pdf")
-SIGNAL_FIGURES = ("effects", "locus", "genotype")
+_Overview = Literal["calls", "sharing", "resolution", "manhattan"]
+_OfRun = Literal[_Overview, "qq", "distance", "proportions", "ancestry", "factors", "swaps"]
+_OfSignal = Literal["effects", "locus", "genotype"]
+_Downstream = Literal["trans", "coloc", "annotations", "gene-sets", "replication"]
+_OfMarkers = Literal["lineage", "panels", "heatmap", "marker-effects", "sex-effects", "validation"]
+SIGNAL_FIGURES = get_args(_OfSignal)
 MAX_SIGNALS = 50
 FLANK = 250_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Search(ChosenCpgs):
+class Search(ChosenSites):
     gene: tuple[str, ...] = setting((), metavar="NAME", help="Only this gene's CpGs. Repeats.")
     variant: tuple[str, ...] = setting(
         (),
         metavar="ID",
         help="Only credible sets that hold this ID, chrom:pos or chrom:pos:ref:alt. Repeats.",
     )
-    region: str | None = setting(
-        None, metavar="CHR[:START-END]", help="Only the CpGs in this region."
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.region is not None:
-            parse_region(self.region)
 
     def genes(self) -> list[str]:
         return [name.strip() for item in self.gene for name in item.split(",")]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Show(Search):
     """Print the signals of a gene, a CpG, a variant or a region.
 
@@ -49,7 +43,6 @@ class Show(Search):
     top: int = setting(50, minimum=1, help="The most signals to print; the strongest are kept.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class _OnResults(OnCalls, MovedInputs):
     run: Path = setting(
         positional=True,
@@ -59,7 +52,6 @@ class _OnResults(OnCalls, MovedInputs):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Report(_OnResults, ChosenCpgs):
     """Write report.html, one page of results that opens offline.
 
@@ -90,7 +82,6 @@ class Report(_OnResults, ChosenCpgs):
             raise InputError(f"--cpg names over {MAX_SIGNALS} CpGs; draw more with `hbiqtl plot`.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Plot(_OnResults):
     """Write one of the report's figures as PNG, SVG or PDF.
 
@@ -106,45 +97,36 @@ class Plot(_OnResults):
         hbiqtl plot run --figure locus --cpg cg00000029 --out locus.pdf
     """
 
-    figure: Literal[
-        "calls",
-        "sharing",
-        "resolution",
-        "manhattan",
-        "qq",
-        "distance",
-        "proportions",
-        "ancestry",
-        "factors",
-        "swaps",
-        "effects",
-        "locus",
-        "genotype",
-        "trans",
-        "coloc",
-        "annotations",
-        "gene-sets",
-        "replication",
-        "lineage",
-        "panels",
-        "heatmap",
-        "marker-effects",
-        "sex-effects",
-        "validation",
-    ] = setting(metavar="NAME", help="One of the figures above.")
+    figure: Literal[_OfRun, _OfSignal, _Downstream, _OfMarkers] = setting(
+        metavar="NAME", help="One of the figures above."
+    )
     out: Path = setting(affects_results=False, help="The file to write: .png, .svg or .pdf.")
     cpg: str | None = setting(
-        None, metavar="ID", help="The signal's CpG. Default: the report's first signal."
+        None,
+        metavar="ID",
+        needs="figure effects locus genotype",
+        help="The signal's CpG. Default: the report's first signal.",
     )
-    signal: int | None = setting(None, minimum=1, help="Its number at that CpG. Default: 1.")
+    signal: int | None = setting(
+        None, minimum=1, needs="cpg", help="Its number at that CpG. Default: 1."
+    )
     variant: str | None = setting(
-        None, metavar="ID", help="Or any variant near the CpG: an ID or chrom:pos:ref:alt."
+        None,
+        metavar="ID",
+        needs="cpg",
+        help="Or any variant near the CpG: an ID or chrom:pos:ref:alt.",
     )
     cell_type: tuple[str, ...] = setting(
-        (), metavar="NAME", help="For locus and genotype: only this cell type. Repeats."
+        (),
+        metavar="NAME",
+        needs="figure locus genotype",
+        help="For locus and genotype: only this cell type. Repeats.",
     )
     trait: str | None = setting(
-        None, metavar="NAME", help="For locus: a trait of coloc. Default: the best colocalized."
+        None,
+        metavar="NAME",
+        needs="figure locus",
+        help="For locus: a trait of coloc. Default: the best colocalized.",
     )
     flank: int = setting(
         FLANK, minimum=1, metavar="BP", help="For locus: the reach either side of the variant."
@@ -155,16 +137,5 @@ class Plot(_OnResults):
         super().__post_init__()
         if self.out.suffix.lower() not in FORMATS:
             raise InputError(f"{self.out}: end the name in .png, .svg or .pdf.")
-        for name, figures in (
-            ("cpg", SIGNAL_FIGURES),
-            ("variant", SIGNAL_FIGURES),
-            ("cell_type", ("locus", "genotype")),
-            ("trait", ("locus",)),
-        ):
-            if getattr(self, name) and self.figure not in figures:
-                option = name.replace("_", "-")
-                raise InputError(f"--{option} belongs to --figure {' or '.join(figures)}.")
-        if (self.variant or self.signal) and not self.cpg:
-            raise InputError(f"--{'variant' if self.variant else 'signal'} needs --cpg.")
         if self.signal and (self.variant or self.calls == "published"):
             raise InputError("--signal goes with neither --variant nor --calls published.")

@@ -2,14 +2,14 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from hbiqtl.errors import InputError
-from hbiqtl.settings.base import setting
+from hbiqtl.settings.base import option_of, setting
 from hbiqtl.settings.common import (
-    ChosenCpgs,
+    ChosenSites,
     MethylationOptions,
     OnRun,
     Overwriting,
@@ -17,12 +17,10 @@ from hbiqtl.settings.common import (
     SampleFiles,
     Sharded,
     VariantFilters,
-    parse_region,
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
+class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenSites):
     """All that decides a scan's results."""
 
     genotypes: tuple[Path, ...] = setting(
@@ -47,9 +45,6 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
     priors: Path | None = setting(
         None, reads=True, is_table=False, help="A folder that `hbiqtl priors` wrote."
     )
-    region: str | None = setting(
-        None, metavar="CHROM[:START-END]", help="Test only the CpGs in this region."
-    )
     shrinkage: str | None = setting(
         None,
         metavar="B|TYPE=B,...",
@@ -71,14 +66,10 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
         super().__post_init__()
         self.keep_p()
         self.shrinkage_by_type()
-        if self.region is not None:
-            parse_region(self.region)
-        for option, count in (
-            ("genotype-pcs", self.genotype_pcs),
-            ("hidden-factors", self.hidden_factors),
-        ):
+        for name in ("genotype_pcs", "hidden_factors"):
+            count = getattr(self, name)
             if count is not None and not re.fullmatch("auto|0|[1-9][0-9]{0,2}", count):
-                raise InputError(f"--{option} is {count!r}; give auto, or a number from 0 to 999.")
+                raise InputError(f"{option_of(name)} is {count!r}; give auto, or 0 to 999.")
 
     def with_counts(self) -> Self:
         """With the defaults of --genotype-pcs and --hidden-factors filled in."""
@@ -112,7 +103,6 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenCpgs):
         return rates
 
 
-@dataclass(frozen=True, kw_only=True)
 class Check(Scan, Resources):
     """Show what fit would analyse and drop, and what it would cost.
 
@@ -123,7 +113,6 @@ class Check(Scan, Resources):
     """
 
 
-@dataclass(frozen=True, kw_only=True)
 class Prepare(Scan, Resources):
     """Do the one-off work before shards start.
 
@@ -141,7 +130,6 @@ class Prepare(Scan, Resources):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Fit(Overwriting, Sharded, Prepare):
     """Test every CpG against the variants around it, and fit HBI to the pairs kept.
 
@@ -156,7 +144,6 @@ class Fit(Overwriting, Sharded, Prepare):
     """
 
 
-@dataclass(frozen=True, kw_only=True)
 class Call(OnRun, Sharded):
     """Find the significant meQTLs of a run, and the cell types that they act in.
 

@@ -1,6 +1,5 @@
 """Settings of `simulate`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from hbiqtl.errors import InputError
@@ -8,7 +7,6 @@ from hbiqtl.settings.base import setting
 from hbiqtl.settings.common import Overwriting, Resources
 
 
-@dataclass(frozen=True, kw_only=True)
 class Simulate(Overwriting, Resources):
     """Simulate a cohort with known truth.
 

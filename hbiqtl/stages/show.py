@@ -5,7 +5,7 @@ from itertools import groupby
 
 from hbiqtl.models.attribution import CALL_LFSR
 from hbiqtl.result import Result, log_p_text, text_table
-from hbiqtl.scan.completion import require_complete
+from hbiqtl.scan.completion import require_calls
 from hbiqtl.scan.search import Finder, Row
 from hbiqtl.settings.report import Show
 from hbiqtl.store.run import RunFolder
@@ -15,9 +15,7 @@ MAX_ALLELE = 6
 
 def run(settings: Show) -> Result:
     folder = RunFolder(settings.run)
-    if folder.record("call") is None:
-        require_complete(folder)
-        folder.require("call")
+    require_calls(folder)
     finder = Finder(folder, settings)
     rows, total = finder.strongest(settings.top)
     lines = [*_table(finder, rows), "", *_footer(folder, len(rows), total)] if rows else []

@@ -6,7 +6,7 @@ from typing import Any
 
 from hbiqtl import __version__
 from hbiqtl.result import Result
-from hbiqtl.settings.base import Settings
+from hbiqtl.settings.base import Settings, option_of
 from hbiqtl.store.fingerprints import (
     Fingerprint,
     Moves,
@@ -54,7 +54,8 @@ def differences(
         inputs = fingerprint_all(settings.input_files(), recorded)
     old, new = digests(recorded), digests(inputs)
     return found + [
-        f"{_option(name)} {_input_change(recorded.get(name, []), inputs.get(name, []))}"
+        ("a listed file" if name == LISTED else option_of(name))
+        + f" {_input_change(recorded.get(name, []), inputs.get(name, []))}"
         for name in sorted(old.keys() | new.keys())
         if old.get(name) != new.get(name)
     ]
@@ -62,7 +63,7 @@ def differences(
 
 def setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return [
-        f"{_option(name)} was {_shown(before[name])} and is now {_shown(value)}"
+        f"{option_of(name)} was {_shown(before[name])} and is now {_shown(value)}"
         for name, value in now.items()
         if before.get(name, value) != value
     ]
@@ -141,10 +142,6 @@ def _input_change(before: list[Fingerprint], now: list[Fingerprint]) -> str:
     known = {one["digest"] for one in before}
     new = [one["path"] for one in now if one["digest"] not in known]
     return f"({new[0]}) differs" if new else "lists fewer files, or in another order"
-
-
-def _option(name: str) -> str:
-    return "a listed file" if name == LISTED else "--" + name.replace("_", "-")
 
 
 def _shown(value: Any) -> str:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError
 from hbiqtl.settings.scan import Scan
+from hbiqtl.store import markers
 from hbiqtl.store.atomic import PARTIAL_PREFIX, write_json
 from hbiqtl.store.chunks import ChunkedTables, chunk_path
 from hbiqtl.store.fingerprints import Moves
@@ -42,6 +43,11 @@ class RunFolder(Folder):
         if scan is None:
             raise InputError(f"{self.path}: no run.json here, so this is not a folder from `fit`.")
         return scan
+
+    @property
+    def settings(self) -> Scan:
+        """As `fit` resolved them, with the paths of that time."""
+        return Scan.from_json(self.scan["settings"])
 
     @property
     def cell_types(self) -> list[str]:
@@ -87,6 +93,16 @@ class RunFolder(Folder):
     def stored_scan(self) -> dict[str, Any] | None:
         path = self.path / "run.json"
         return upgrade_scan(read_record(path)) if path.is_file() else None
+
+    def holds_markers(self, calls: str = "calibrated") -> bool:
+        """As against a scan. calls: --calls, which markers have no use for."""
+        if self.stored_scan() is not None:
+            return False
+        if self.record(markers.STAGE) is None:
+            raise InputError(f"{self.path}: is not a folder from `fit` or `select-models`.")
+        if calls != "calibrated":
+            raise InputError(f"{self.path}: holds markers, which have no --calls to choose from.")
+        return True
 
     def moves(self, given: dict[str, Path]) -> Moves:
         scan = self.stored_scan()

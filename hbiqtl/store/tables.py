@@ -20,6 +20,7 @@ from hbiqtl.store.schemas import per_type
 STAMP = b"hbiqtl_format_version"
 SEARCHED = ("cpg_id", "chrom", "pos", "cpg_chrom", "cpg_pos")
 """Each row group records their range, so that a reader can pass over it."""
+_Single = str | int | float | np.generic | None
 
 
 def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
@@ -43,11 +44,17 @@ def write_parquet(path: Path, table: pa.Table) -> None:
 
 
 def table_of(schema: pa.Schema, columns: Any) -> pa.Table:
-    """Columns by name (a dict or a data frame) as a table of this schema; NaN becomes null."""
+    """Columns by name (a dict or a data frame) as a table of this schema.
+
+    NaN becomes null, and a single value, or None, stands for a whole column.
+    """
+    given = [columns[name] for name in schema.names]
+    n_rows = next(len(values) for values in given if not isinstance(values, _Single))
     arrays = []
-    for field in schema:
-        values = columns[field.name]
-        if isinstance(values, pa.Array | pa.ChunkedArray):
+    for field, values in zip(schema, given, strict=True):
+        if isinstance(values, _Single):
+            arrays.append(pa.repeat(pa.scalar(values, field.type, from_pandas=True), n_rows))
+        elif isinstance(values, pa.Array | pa.ChunkedArray):
             arrays.append(values.cast(field.type))
         elif isinstance(values, np.ndarray) and pa.types.is_floating(field.type):
             # Several times as fast as Arrow's own search for NaN, and its cast.

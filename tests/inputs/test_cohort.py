@@ -84,7 +84,7 @@ def test_no_order_matters(cohort, seed):
         proportions=shuffled(shares()),
         cell_covariates=shuffled(table(["age", "sex"], [AGES, SEXES])),
     )
-    assert study.genotype_ids == study.methylation_ids == IDS
+    assert study.samples == study.methylation_ids == IDS
     assert_array_equal(study.proportions, SHARES)
     assert study.cell_covariate_names == ["age", "sex=M"]
     assert_array_equal(study.cell_covariates[:, 0], AGES)

@@ -72,7 +72,7 @@ def all_priors(run, name="CD4T"):
     for locus in (p for cpgs in Cpgs.by_contig(scan.planned) for p in load(scan, cpgs)):
         for batch in locus.batches(1000):
             cpg, variant = batch.all_pairs()
-            found = priors.for_locus(locus).for_batch(batch).for_pairs(cpg, variant)
+            found = priors.for_locus(locus).for_pairs(batch, cpg, variant)
             columns = {
                 "cpg_id": batch.cpgs.ids.take(cpg).to_pylist(),
                 "variant_id": locus.variants.ids.take(variant).to_pylist(),

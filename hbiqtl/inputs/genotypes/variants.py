@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +42,12 @@ class Variants:
         ids, ref, alt = (column.take(rows) for column in (self.ids, self.ref, self.alt))
         pos, af, dosages = self.pos[indices], self.af[indices], self.dosages[indices]
         return Variants(pos, ids, ref, alt, af, dosages, self.dropped, self.contig)
+
+    def columns(self, rows: np.ndarray, chrom: str) -> dict[str, Any]:
+        """What names some of them in a table. chrom: the study's spelling of `contig`."""
+        text = {"variant_id": self.ids, "ref": self.ref, "alt": self.alt}
+        place = {"chrom": pa.repeat(chrom, len(rows)), "pos": self.pos[rows], "af": self.af[rows]}
+        return {name: column.take(rows) for name, column in text.items()} | place
 
 
 def collect(

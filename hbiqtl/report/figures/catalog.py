@@ -6,12 +6,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from hbiqtl.errors import InputError
 from hbiqtl.report.figures import downstream, marker_figures, overview, quality, trans
 from hbiqtl.report.figures.marker_results import MarkerResults
 from hbiqtl.report.figures.results import Results
 from hbiqtl.report.figures.run_results import RunResults
-from hbiqtl.store.markers import STAGE
 from hbiqtl.store.run import RunFolder
 
 Figures = dict[str, Callable[[Any], Figure]]
@@ -44,13 +42,7 @@ _OF_MARKERS: Figures = {
 
 def open_results(path: Path, calls: str) -> RunResults | MarkerResults:
     folder = RunFolder(path)
-    if folder.stored_scan() is not None:
-        return RunResults(folder, calls)
-    if folder.record(STAGE) is None:
-        raise InputError(f"{path}: is not a folder from `fit` or `select-models`.")
-    if calls != "calibrated":
-        raise InputError(f"{path}: holds markers, which have no --calls to choose from.")
-    return MarkerResults(folder)
+    return MarkerResults(folder) if folder.holds_markers(calls) else RunResults(folder, calls)
 
 
 def figures_of(results: Results) -> Figures:

@@ -18,7 +18,7 @@ from hbiqtl.models.scale import points_per_unit
 from hbiqtl.models.scan.multiple_testing import passes_published
 from hbiqtl.report.figures.reading import flagged_rows, frame, rows_of_cpgs
 from hbiqtl.report.figures.results import Results
-from hbiqtl.scan.calls import IDENTITY, covers_published
+from hbiqtl.scan.calls import IDENTITY
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.store.downstream import COLOC
 from hbiqtl.store.genes import annotations_of, read_gene_spans
@@ -44,7 +44,10 @@ class RunResults(Results):
         self.run, self.scan, self.calls = run, run.scan, calls
         self.call = run.require("call")
         self.notes = self.call["notes"]
-        self.published, self.covers_published = calls == "published", covers_published(run)
+        self.published, self.covers_published = (
+            calls == "published",
+            run.settings.covers_published(),
+        )
         lineage = Lineage.from_newick(self.notes["lineage"])
         super().__init__(
             run, lineage, ("finemap", "trans", "clump", "coloc", "enrich", "replicate")

@@ -115,7 +115,7 @@ def _summary(settings: Call, folder: RunFolder, notes: dict[str, Any]) -> str:
             "\nReliability is the share of a type's own effects that errors in the proportions "
             "leave in it."
         )
-    if not Scan.from_json(folder.scan["settings"]).covers_published():
+    if not folder.settings.covers_published():
         blocks[-1] += (
             "\nThe published rule saw the kept pairs only; `fit --keep published` sees all."
         )

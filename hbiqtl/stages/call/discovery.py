@@ -1,15 +1,14 @@
 """Which CpGs have a meQTL."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from hbiqtl.errors import InputError
 from hbiqtl.models.scan.multiple_testing import bh_q_values, cpg_p_values, pair_level
-from hbiqtl.settings.scan import Scan
 from hbiqtl.store import schemas
 from hbiqtl.store.genes import annotations_of
 from hbiqtl.store.run import UNTESTED, RunFolder
@@ -36,6 +35,13 @@ class Discovery:
     def bulk_level(self) -> float:
         return pair_level(self.q_bulk, self.fdr)
 
+    def of_chunk(self, chunk: int) -> Sequence[Any]:
+        """p, q and q_bulk. The untested CpGs come after the last chunk, and have NaN."""
+        if chunk == len(self.chunk_start) - 1:
+            return [np.nan] * 3
+        own = slice(*self.chunk_start[chunk : chunk + 2])
+        return self.p[own], self.q[own], self.q_bulk[own]
+
 
 def discover(run: RunFolder, fdr: float) -> Discovery:
     names = ["n_tests", "p_any", "neg_log10_p_bulk"]
@@ -47,7 +53,7 @@ def discover(run: RunFolder, fdr: float) -> Discovery:
     needed = max(found.pair_level, found.bulk_level)
     if needed > schemas.KEPT_LEVEL:
         narrowest = n_tests[(found.q <= fdr) | (q_bulk <= fdr)].min()
-        if needed / narrowest > Scan.from_json(run.scan["settings"]).keep_p():
+        if needed / narrowest > run.settings.keep_p():
             raise InputError(
                 f"{run.path}: --fdr {fdr:g} selects pairs that the scan did not keep. Use --fdr "
                 f"{schemas.KEPT_LEVEL}, or `fit` with --keep {1.05 * fdr / narrowest:.2g}."
@@ -57,7 +63,8 @@ def discover(run: RunFolder, fdr: float) -> Discovery:
 
 def write_cpgs(run: RunFolder, found: Discovery, path: Path) -> None:
     with RowWriter(path, schemas.CPGS) as writer:
-        for chunk, (table, p, q, q_bulk) in enumerate(_with_q_values(run, found)):
+        for chunk, part in enumerate([*run.parts("cpg_stats"), run.path / UNTESTED]):
+            table, (p, q, q_bulk) = read_parquet(part), found.of_chunk(chunk)
             writer.add(
                 columns_of(table)
                 | columns_of(annotations_of(run, table["cpg_id"], [chunk]))
@@ -74,14 +81,3 @@ def type_profiles(run: RunFolder, found: Discovery) -> np.ndarray:
     masks = np.split(chosen, found.chunk_start[1:-1])
     parts = zip(run.parts("cpg_stats"), masks, strict=True)
     return np.concatenate([matrix_of(read_parquet(p, names), names)[m] for p, m in parts]).T
-
-
-def _with_q_values(
-    run: RunFolder, found: Discovery
-) -> Iterator[tuple[pa.Table, np.ndarray, np.ndarray, np.ndarray]]:
-    for chunk, path in enumerate(run.parts("cpg_stats")):
-        own = slice(*found.chunk_start[chunk : chunk + 2])
-        yield read_parquet(path), found.p[own], found.q[own], found.q_bulk[own]
-    untested = read_parquet(run.path / UNTESTED)
-    nothing = np.full(len(untested), np.nan)
-    yield untested, nothing, nothing, nothing

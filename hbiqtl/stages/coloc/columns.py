@@ -37,7 +37,7 @@ def probabilities(
     ids = tested["variant_id"].take(np.concatenate(sets))
     credible = pc.binary_join(pa.ListArray.from_arrays(np.r_[0, np.cumsum(sizes)], ids), ",")
     return {
-        "trait": pa.repeat(gwas.trait.name, len(best)),
+        "trait": gwas.trait.name,
         "n_variants": sums.n_variants,
         "colocalized": colocalized,
         "ppfc": regional * alignment,

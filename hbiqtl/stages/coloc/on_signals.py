@@ -119,14 +119,14 @@ def enrichment(run: OpenRun, _: Coloc, draft: Draft) -> pa.Table:
         significant = test.p_more < threshold
         best = np.where(significant, support, -np.inf).argmax()
         columns = {
-            "trait": [name] * len(nodes),
+            "trait": name,
             "cell_type": nodes,
-            "loci": [round(own.sum())] * len(nodes),
+            "loci": round(own.sum()),
             "loci_within": test.observed,
             "loci_expected": test.expected,
             "score": test.fold(),
             "p": test.p_more,
-            "threshold": [threshold] * len(nodes),
+            "threshold": threshold,
             "support": support,
             "significant": significant,
             "best": significant & (np.arange(len(nodes)) == best),

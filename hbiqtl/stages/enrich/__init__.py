@@ -30,11 +30,7 @@ SHOWN = 10
 
 def run(settings: Enrich) -> Result:
     folder = RunFolder(settings.run)
-    of_markers = folder.record(markers.STAGE) is not None
-    if not of_markers and folder.stored_scan() is None:
-        raise InputError(f"{settings.run}: is not a folder from `fit` or `select-models`.")
-    if of_markers and settings.calls != "calibrated":
-        raise InputError(f"{settings.run}: holds markers, which have no --calls to choose from.")
+    of_markers = folder.holds_markers(settings.calls)
     if not of_markers and settings.positions:
         raise InputError(f"{settings.run}: is a run, which knows its positions. Drop --positions.")
     annotations = [
@@ -110,10 +106,7 @@ def _table(
         labels = rows["annotation" if kind == "annotation" else "file"].to_pylist()
         is_kept = {label: _owner(label, names) in kept for label in set(labels)}
         parts.append(rows.filter(pa.array(map(is_kept.get, labels), pa.bool_())).cast(schema))
-    for one in found:
-        parts.append(
-            table_of(schema, {name: pa.nulls(len(one["p_value"])) for name in unknown} | one)
-        )
+    parts += [table_of(schema, dict.fromkeys(unknown) | one) for one in found]
     rows = with_q_values(pa.concat_tables(parts).to_pandas(), keys)
     return pa.Table.from_pandas(rows, schema, preserve_index=False).replace_schema_metadata()
 

@@ -97,8 +97,8 @@ def gene_set_rows(
             **_lead_columns(panel, leads.sum(), test, test.p_more),
             "set_hits": found,
             "set_genes": sizes,
-            "all_hits": np.full(len(sizes), hit.sum()),
-            "all_genes": np.full(len(sizes), len(hit)),
+            "all_hits": hit.sum(),
+            "all_genes": len(hit),
             "p_hypergeometric": published,
             "hit_genes": pc.binary_join(
                 pa.ListArray.from_arrays(np.r_[0, found.cumsum()], hit_names), ","
@@ -138,8 +138,8 @@ def _gene_key(name: str) -> str:
 
 def _lead_columns(panel: Panel, leads: float, test: LeadTest, p: np.ndarray) -> Columns:
     return {
-        **{name: [value] * len(p) for name, value in panel.key.items()},
-        "leads": np.full(len(p), round(leads)),
+        **panel.key,
+        "leads": round(leads),
         "leads_inside": test.observed.round(6),
         "leads_expected": test.expected,
         "fold": test.fold(),

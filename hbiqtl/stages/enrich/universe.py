@@ -20,7 +20,6 @@ from hbiqtl.scan.background import Background
 from hbiqtl.scan.calls import CalledPairs, strongest
 from hbiqtl.scan.run import read_variants
 from hbiqtl.scan.signals import Signals
-from hbiqtl.settings.scan import Scan
 from hbiqtl.store.downstream import ANY, SHARED
 from hbiqtl.store.markers import COMMON
 from hbiqtl.store.run import RunFolder
@@ -112,7 +111,7 @@ def _exposure(run: RunFolder, tested: RunVariants, distances: np.ndarray) -> np.
         tested.table["af"].to_numpy(),
         np.sort(tested.genome.places(cpgs["chrom"], cpgs["cpg_pos"].to_numpy())),
         distances,
-        Scan.from_json(run.scan["settings"]).reach(),
+        run.settings.reach(),
     )
 
 

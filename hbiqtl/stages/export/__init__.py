@@ -20,7 +20,7 @@ from hbiqtl.stages.export.layouts import hbi_layout
 from hbiqtl.stages.export.locus import locus_tables
 from hbiqtl.stages.export.output import encoded, ending
 from hbiqtl.stages.export.pairs import DENSE_HEADER_MARK, write_pairs
-from hbiqtl.stages.export.selection import category_of, is_selective, one_cpg, selected
+from hbiqtl.stages.export.selection import category_of, one_cpg, selected
 from hbiqtl.store import markers
 from hbiqtl.store.atomic import atomic_path
 from hbiqtl.store.downstream import dense
@@ -43,7 +43,7 @@ def run(settings: Export) -> Result:
         digits = settings.digits or (DIGITS if name in FINEMAP_TABLES else MAX_DIGITS)
         parts = (rounded(rows, digits) for rows in _stored(folder, name, settings))
         return _wrote(_write(settings, parts), out, f", from {name}.parquet" * (not settings.table))
-    if settings.format == "hbi" and not is_selective(settings):
+    if settings.format == "hbi" and not settings.is_selective():
         kept = (rows for path in folder.parts("pairs") for rows in row_groups(path))
         return _wrote(_write(settings, (hbi_layout(rows, folder.cell_types) for rows in kept)), out)
     run = OpenRun.of(settings.run, settings)
@@ -103,7 +103,7 @@ def _stored(folder: RunFolder, name: str, settings: Export) -> Iterator[pa.Table
             f"{folder.path}: has no table {shown(name)}; it has {examples([*tables], 30)}."
         )
     parts = (rows for path in tables[name] for rows in row_groups(path))
-    if not is_selective(settings):
+    if not settings.is_selective():
         return parts
     if "cpg_id" not in pq.read_schema(tables[name][0]).names:
         raise InputError(f"The table {shown(name)} has no CpGs to choose among.")
@@ -124,7 +124,7 @@ def _all_cpgs(folder: RunFolder, is_run: bool) -> pa.Table:
 def _smr_rows(run: OpenRun, settings: Export) -> np.ndarray:
     """The CpGs chosen, or else those with a meQTL in the cell type."""
     category = category_of(settings, run.folder.cell_types)
-    if is_selective(settings):
+    if settings.is_selective():
         return selected(settings, run.dataset.planned, run.folder.autosomes)
     parts = CalledPairs(run.folder, "calibrated").stream()
     ids = [p["cpg_id"].filter(pc.equal(p["category"], category)).unique() for p in parts]

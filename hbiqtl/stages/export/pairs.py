@@ -136,9 +136,7 @@ def _tables(task: Task) -> Iterator[pa.Table]:
         if priors and batch.locus is not locus:
             locus, locus_priors = batch.locus, priors.for_locus(batch.locus)
         cpg, variant = batch.all_pairs()
-        prior = (
-            locus_priors.for_batch(batch).for_pairs(cpg, variant).prior if locus_priors else None
-        )
+        prior = locus_priors.for_pairs(batch, cpg, variant).prior if locus_priors else None
         pairs = (Pairs.test if settings.format == "dense" else Pairs.untested)(batch, cpg, variant)
         fit = pairs.least_squares(np.full(len(cpg), settings.format == "dense"))
         columns = pairs.columns(pairs.bulk(fit), pairs.hbi(fit, task.run.options, prior))

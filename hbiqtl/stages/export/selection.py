@@ -4,27 +4,19 @@ import logging
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hbiqtl.dataset.cpgs import named
+from hbiqtl.dataset.cpgs import in_region, named, unnamed
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.contigs import count_autosomes
-from hbiqtl.genome.places import Genome
-from hbiqtl.inputs.probes import base_ids
 from hbiqtl.inputs.tables import read_ids
 from hbiqtl.models.scan.responses import STATUSES
 from hbiqtl.scan.dense import dense_batches
 from hbiqtl.scan.locus import Batch
 from hbiqtl.scan.run import OpenRun
-from hbiqtl.settings.common import parse_region
 from hbiqtl.settings.downstream import Export
 from hbiqtl.store.downstream import BULK
 
 log = logging.getLogger(__name__)
-
-
-def is_selective(settings: Export) -> bool:
-    return bool(settings.cpg or settings.cpg_file or settings.region)
 
 
 def selected(settings: Export, cpgs: pa.Table, autosomes: int | None) -> np.ndarray:
@@ -34,24 +26,15 @@ def selected(settings: Export, cpgs: pa.Table, autosomes: int | None) -> np.ndar
         given = settings.cpg_ids()
         listed = read_ids(settings.cpg_file) if settings.cpg_file else []
         chosen = named(cpgs, given + listed)
-        found = cpgs["cpg_id"].filter(chosen).combine_chunks()
-        known = {*found.to_pylist(), *base_ids(found).to_pylist()}
-        if absent := [name for name in given if name not in known]:
+        found, path = cpgs.filter(chosen), settings.cpg_file
+        if absent := unnamed(found, given):
             raise InputError(f"{settings.run}: has no results for the CpG {examples(absent)}.")
         # The first line may be a header.
-        if absent := [name for name in listed[1:] if name not in known]:
-            log.warning(
-                "%d CpGs of %s have no results: %s",
-                len(absent),
-                settings.cpg_file,
-                examples(absent),
-            )
+        if absent := unnamed(found, listed[1:]):
+            log.warning("%d CpGs of %s have no results: %s", len(absent), path, examples(absent))
     if settings.region:
-        contig, start, end = parse_region(settings.region)
-        names = cpgs["chrom"].drop_null().unique().to_pylist()
-        genome = Genome([contig], autosomes or count_autosomes(names))
-        pos = genome.places(cpgs["chrom"], pc.fill_null(cpgs["pos"], -1).to_numpy())
-        chosen = chosen & (pos >= start) & (pos <= end)
+        autosomes = autosomes or count_autosomes(cpgs["chrom"].drop_null().unique().to_pylist())
+        chosen = chosen & in_region(cpgs, settings.region, autosomes)
     if not chosen.any():
         raise InputError(f"{settings.run}: none of its CpGs is among those chosen.")
     return np.flatnonzero(chosen)

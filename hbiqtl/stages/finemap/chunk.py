@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +65,8 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
     donors = priors_of(run) if job.model.platform else None
     for locus in load(run.dataset, next(run.cpgs(start + rows))):
         own, cpgs = cpgs[: len(locus.cpgs)], cpgs[len(locus.cpgs) :]
-        in_run = run.variants.rows_of(pa.table(_identity(locus, np.arange(len(locus.variants)))))
+        every = np.arange(len(locus.variants))
+        in_run = run.variants.rows_of(pa.table(locus.variants.columns(every, locus.chrom)))
         locus_donors = donors and donors.for_locus(locus)
         columns = Columns.of(locus.dosages)
         for batch in locus.batches(BATCH_PAIRS, BATCH_CPGS):
@@ -74,7 +75,7 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
                 continue
             lead, sorted_cells = np.array([signal.lead for signal in found.signals]), None
             if locus_donors:
-                pairs = locus_donors.for_batch(batch).for_pairs(found.cpg, lead)
+                pairs = locus_donors.for_pairs(batch, found.cpg, lead)
                 sorted_cells = np.stack([pairs.sorted_beta, pairs.sorted_se], axis=1)
             _write_variants(batch, found, in_run, writers)
             _write_ld(found, columns, in_run, writers)
@@ -121,18 +122,6 @@ def _find(job: Job, batch: Batch, cpgs: pa.Table, columns: Columns, priors: Prio
     return Found(cpg, [windows[j] for j in cpg], signals, estimates)
 
 
-def _identity(locus: Locus, rows: np.ndarray) -> dict[str, Any]:
-    variants = locus.variants
-    return {
-        "variant_id": variants.ids.take(rows),
-        "chrom": pa.repeat(locus.chrom, len(rows)),
-        "pos": variants.pos[rows],
-        "ref": variants.ref.take(rows),
-        "alt": variants.alt.take(rows),
-        "af": variants.af[rows],
-    }
-
-
 def _write_signals(
     model: EffectModel,
     batch: Batch,
@@ -167,11 +156,12 @@ def _write_signals(
         "log_bf": [signal.effect.log_mean_bf for signal in signals],
         "n": batch.responses.n[cpg],
     }
-    writers["signals"].add(columns_of(owners) | _identity(locus, lead) | effects.columns | own)
+    own |= locus.variants.columns(lead, locus.chrom)
+    writers["signals"].add(columns_of(owners) | effects.columns | own)
     writers["signal_nodes"].add(columns_of(owners) | by_type("within", model.nodes, effects.within))
     sets = owners.select(["cpg_id", "cpg_chrom", "cpg_pos", "signal"])
     sets = sets.take(np.repeat(np.arange(len(cpg)), sizes))
-    members = _identity(locus, np.concatenate([signal.members for signal in signals]))
+    members = locus.variants.columns(np.concatenate([one.members for one in signals]), locus.chrom)
     writers["credible_sets"].add(columns_of(sets) | members | {"pip": np.concatenate(pips)})
 
 

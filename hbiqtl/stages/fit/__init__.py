@@ -29,7 +29,7 @@ from hbiqtl.store.fingerprints import digest_of, digests
 from hbiqtl.store.folder import provenance
 from hbiqtl.store.locks import require_locks_between_nodes
 from hbiqtl.store.run import UNTESTED, Chunk, RunFolder
-from hbiqtl.store.tables import table_of, write_parquet
+from hbiqtl.store.tables import columns_of, table_of, write_parquet
 
 # Left out of run.json, so that every shard would write the same record and only the first does.
 PER_JOB = ("shard", "overwrite", "jobs", "memory", "scheduler")
@@ -132,14 +132,8 @@ def _write_untested(dataset: Dataset, folder: RunFolder) -> None:
     # A contig has one spelling in the results: the genotypes', where they have it.
     known = pc.index_in(skipped["contig"], pa.array(list(contigs), pa.string()))
     chrom = pc.coalesce(pa.array(list(contigs.values()), pa.string()).take(known), skipped["chrom"])
-    columns = {field.name: pa.nulls(len(skipped), field.type) for field in schema} | {
-        "cpg_id": skipped["cpg_id"],
-        "chrom": chrom,
-        "cpg_pos": pc.if_else(skipped["contig"].is_valid(), skipped["pos"], None),
-        "status": skipped["status"],
-        "n_variants": pa.repeat(0, len(skipped)),
-        "n_tests": pa.repeat(0, len(skipped)),
-        "variant_at_cpg": pa.repeat(False, len(skipped)),
-    }
+    pos = pc.if_else(skipped["contig"].is_valid(), skipped["pos"], None)
+    columns = dict.fromkeys(schema.names) | columns_of(skipped) | {"chrom": chrom, "cpg_pos": pos}
+    columns |= {"n_variants": 0, "n_tests": 0, "variant_at_cpg": False}
     with atomic_path(folder.path / UNTESTED) as partial:
         write_parquet(partial, table_of(schema, columns))

@@ -46,8 +46,7 @@ def scan_chunk(run: OpenRun, chunk: int, writers: Writers) -> Counter[str]:
         seen = int(locus.cpgs.pos[-1]) + dataset.window
         histogram = histograms.setdefault(locus.design.residual_df, np.zeros((2, N_BINS), int))
         for batch in locus.batches(_batch_pairs(run.options, n_types)):
-            batch_priors = locus_priors.for_batch(batch) if locus_priors else None
-            scanned = scan_batch(batch, run.options, batch_priors)
+            scanned = scan_batch(batch, run.options, locus_priors)
             scanned.evidence["pair"] += writers["pairs"].rows
             scanned.evidence["cpg"] += writers["cpg_stats"].rows
             for name in ("pairs", "evidence", "cpg_stats"):
@@ -74,29 +73,13 @@ def _reach_before(run: OpenRun, chunk: int, contig: str) -> int:
 
 def _write_new_variants(locus: Locus, seen: int, writers: Writers) -> dict[str, int]:
     """Windows overlap, so a variant is listed and counted with the first that holds it."""
-    variants = locus.variants
-    new = slice(int(np.searchsorted(variants.pos, seen, side="right")), None)
-    counts = {"variants": len(variants.pos[new])}
-    writers["variants"].add(
-        {
-            "variant_id": variants.ids[new],
-            "chrom": pa.repeat(locus.chrom, counts["variants"]),
-            "pos": variants.pos[new],
-            "ref": variants.ref[new],
-            "alt": variants.alt[new],
-            "af": variants.af[new],
-        }
-    )
+    new, chrom = np.flatnonzero(locus.variants.pos > seen), locus.chrom
+    writers["variants"].add(locus.variants.columns(new, chrom))
+    counts = {"variants": len(new)}
     for reason, at in sorted(locus.dropped.items()):
-        if count := len(pos := at[at > seen]):
-            counts[f"variants_dropped.{reason}"] = count
-            writers["qc/dropped_variants"].add(
-                {
-                    "chrom": pa.repeat(locus.chrom, count),
-                    "pos": pos,
-                    "reason": pa.repeat(reason, count),
-                }
-            )
+        if len(pos := at[at > seen]):
+            counts[f"variants_dropped.{reason}"] = len(pos)
+            writers["qc/dropped_variants"].add({"chrom": chrom, "pos": pos, "reason": reason})
     return counts
 
 
@@ -105,6 +88,4 @@ def _write_histograms(histograms: dict[int, np.ndarray], n_types: int, writer: R
         for test, terms, counts in (("joint", n_types, joint), ("bulk", 1, bulk)):
             used = np.flatnonzero(counts)
             edges = neg_log10(bin_edges(terms, residual_df)[1][used])
-            writer.add(
-                {"test": pa.repeat(test, len(used)), "neg_log10_p": edges, "count": counts[used]}
-            )
+            writer.add({"test": test, "neg_log10_p": edges, "count": counts[used]})

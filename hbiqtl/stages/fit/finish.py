@@ -8,7 +8,6 @@ from typing import Any
 
 from hbiqtl.dataset.dataset import Dataset
 from hbiqtl.result import Result, text_table
-from hbiqtl.settings.common import VariantFilters
 from hbiqtl.settings.scan import Fit
 from hbiqtl.stages.fit.checks import check_study, warnings
 from hbiqtl.store.run import UNTESTED, RunFolder
@@ -43,7 +42,7 @@ def _summary(run: RunFolder, counts: dict[str, Any]) -> str:
         rows += [(f"Pairs, {name}", counts[name])] if counts.get(name) else []
     rows += [(f"Priors, {name}", number) for name, number in counts.get("priors", {}).items()]
     rows = [(label.replace("_", " "), number) for label, number in rows]
-    maf = VariantFilters.from_json(run.scan["settings"]).maf_bound(len(run.scan["samples"]))
+    maf = run.settings.maf_bound(len(run.scan["samples"]))
     return text_table([f"Scan in {run.path}", "Count"], rows) + f"\nLeast MAF: {maf}"
 
 

@@ -81,7 +81,7 @@ def replicate_chunk(shared: Comparison, chunk: int, writers: Writers) -> dict[st
     looked_up = tested.table.take(used)
     significant, same_sign = outcomes(np.asarray(columns["beta"]), beta, p)
     columns |= {
-        "study": pa.repeat(study, len(calls)),
+        "study": study,
         "cell_type": pa.array(discovery.categories).take(category),
         "is_lead": is_lead,
         "match": pa.array(MATCHES).take(found.astype(np.int8) + proxy),

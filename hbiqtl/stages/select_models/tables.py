@@ -11,23 +11,17 @@ from hbiqtl.models.markers.effects import Z_95, Validation, range_probabilities
 from hbiqtl.models.markers.evidence import STATUSES
 from hbiqtl.stages.select_models.results import MarkerFits
 from hbiqtl.store.markers import RANGES
-from hbiqtl.store.tables import parquet_writer, table_of
+from hbiqtl.store.tables import RowWriter
 
 Piece = dict[str, Any]
 PIECE_ROWS = 2**17
 
 
 def write_pieces(path: Path, schema: pa.Schema, pieces: Iterable[Piece]) -> None:
-    """A piece's single values are repeated, and the columns that it lacks are null."""
-    with parquet_writer(path, schema) as writer:
+    """The columns that a piece lacks are null."""
+    with RowWriter(path, schema) as writer:
         for piece in pieces:
-            n_rows = max(len(v) for v in piece.values() if not isinstance(v, str | None))
-            columns = {field.name: piece.get(field.name) for field in schema}
-            for field in schema:
-                if isinstance(value := columns[field.name], str | None):
-                    columns[field.name] = pa.repeat(pa.scalar(value, field.type), n_rows)
-            if n_rows:
-                writer.write_table(table_of(schema, columns))
+            writer.add(dict.fromkeys(schema.names) | piece)
 
 
 def cpgs(results: MarkerFits) -> Iterator[Piece]:

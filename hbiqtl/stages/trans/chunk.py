@@ -121,7 +121,7 @@ def _test(
         "cpg_id": cpgs["cpg_id"],
         "cpg_chrom": pc.coalesce(chrom, cpgs["chrom"]),
         "cpg_pos": cpgs["pos"],
-        **_identity(job, variants, variant),
+        **variants.columns(variant, job.run.dataset.contigs[variants.contig]),
         "n": responses.n[cpg],
         "p_bulk": p,
         "neg_log10_p": strength,
@@ -144,23 +144,12 @@ def _hotspots(
     effects, types = job.model.attribute(evidence).columns, job.model.cell_types
     called = np.stack([effects[f"lfsr_{name}"] < CALL_LFSR for name in types], axis=1)
     return {
-        **_identity(job, variants, variant),
+        **variants.columns(variant, job.run.dataset.contigs[variants.contig]),
         "n_cpgs": cpgs,
         "mean_neg_log10_p": pools.neg_log10_p[variant] / cpgs,
         "composition_suspect": 2 * pools.suspects[variant] >= cpgs,
         "called_in": ["+".join(compress(types, row)) or None for row in called],
         **effects,
-    }
-
-
-def _identity(job: Job, variants: Variants, variant: np.ndarray) -> dict[str, Any]:
-    return {
-        "variant_id": variants.ids.take(variant),
-        "chrom": pa.repeat(job.run.dataset.contigs[variants.contig], len(variant)),
-        "pos": variants.pos[variant],
-        "ref": variants.ref.take(variant),
-        "alt": variants.alt.take(variant),
-        "af": variants.af[variant],
     }
 
 

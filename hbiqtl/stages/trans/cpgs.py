@@ -11,21 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.dataset.cpgs import Cpgs, named
+from hbiqtl.dataset.cpgs import Cpgs, named, unnamed
 from hbiqtl.dataset.dataset import Dataset
 from hbiqtl.errors import InputError, examples
 from hbiqtl.inputs.probe_mask import read_probe_mask
-from hbiqtl.inputs.probes import base_ids
 from hbiqtl.inputs.tables import read_ids
 from hbiqtl.models.kernels.products import Rounded, rounded_rows
 from hbiqtl.models.scale import to_m_scale, to_mixing_scale
 from hbiqtl.models.scan.bulk import bulk_only
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import make_dosages
-from hbiqtl.models.scan.responses import TESTED, Responses, bytes_per_cpg, make_responses
+from hbiqtl.models.scan.responses import TESTED, Responses, make_responses
 from hbiqtl.models.trans.composition import score_terms
 from hbiqtl.parallel.tasks import run_tasks
-from hbiqtl.scan.locus import BATCH_BYTES, BATCH_CPGS
+from hbiqtl.scan.locus import batch_size
 from hbiqtl.scan.plan import WORKER_BASE_BYTES
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Trans
@@ -63,7 +62,7 @@ def ancestry(dataset: Dataset) -> np.ndarray:
 
 
 def batches(design: Design, count: int) -> Iterator[slice]:
-    size = min(BATCH_CPGS, max(1, BATCH_BYTES // bytes_per_cpg(design)))
+    size = batch_size(design)
     return (slice(start, start + size) for start in range(0, count, size))
 
 
@@ -77,15 +76,15 @@ def choose_cpgs(run: OpenRun, settings: Trans) -> pa.Table:
     cpgs = cpgs.append_column("lead", pc.if_else(calls["significant"], calls["variant_id"], None))
     missing = skipped["n_missing"].to_numpy() / len(dataset.samples)
     usable = np.isin(skipped["status"].to_numpy(), ["contig_absent", "no_local_covariates"])
-    usable &= (missing <= run.settings.max_missing_methylation) & ~skipped["constant"].to_numpy()
+    usable &= missing <= run.folder.settings.max_missing_methylation
+    usable &= ~skipped["constant"].to_numpy()
     cpgs = pa.concat_tables([cpgs, skipped.select(names).filter(usable)], promote_options="default")
 
     chosen, wanted = np.ones(len(cpgs), bool), settings.cpg_ids()
     wanted += read_ids(settings.cpg_list) if settings.cpg_list else []
     if wanted or settings.cpg_list:
         chosen = named(cpgs, wanted)
-        found = cpgs["cpg_id"].filter(chosen).combine_chunks()
-        if absent := sorted(set(wanted).difference(found.to_pylist(), base_ids(found).to_pylist())):
+        if absent := unnamed(cpgs.filter(chosen), wanted):
             log.warning("The run has no usable CpG named %s", examples(absent))
     if settings.exclude_probes:
         chosen = chosen & ~named(cpgs, read_probe_mask(settings.exclude_probes))

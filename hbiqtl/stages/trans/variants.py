@@ -14,9 +14,10 @@ from hbiqtl.genome.places import Genome
 from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.inputs.tables import read_ids
 from hbiqtl.inputs.variant_ids import parse_ids
-from hbiqtl.models.scan.dosages import Dosages, make_dosages
+from hbiqtl.models.scan.dosages import Dosages
 from hbiqtl.models.scan.linkage import count_tests
 from hbiqtl.parallel.tasks import run_tasks
+from hbiqtl.scan.locus import testable
 from hbiqtl.scan.plan import DOSAGE_BYTES, WORKER_BASE_BYTES
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Trans
@@ -63,13 +64,8 @@ class Plan:
 
 def read_chunk(run: OpenRun, rows: pa.Table) -> tuple[Variants, Dosages]:
     """Those of a chunk's variants that the covariates do not determine."""
-    pos, design = rows["pos"].to_numpy(), trans_design(run.dataset)
-    variants = run.read(rows["contig"][0].as_py(), pos, rows["variant_id"])[0]
-    dosages = make_dosages(design, variants.dosages)
-    if (explained := dosages.explained()).any():
-        variants = variants.take(~explained)
-        dosages = make_dosages(design, variants.dosages)
-    return variants, dosages
+    variants = run.read(rows["contig"][0].as_py(), rows["pos"].to_numpy(), rows["variant_id"])[0]
+    return testable(trans_design(run.dataset), variants)[:2]
 
 
 def _count(task: tuple[OpenRun, Path, int, int]) -> float:
