@@ -18,12 +18,13 @@ from typing import Any, ClassVar
 import numba
 from llvmlite import binding
 from numba.core import event
-from numba.extending import is_jitted
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` on first use. Division by zero gives inf; NaN checks still work."""
-    folder = _cache_folder() / _module_digest(function.__module__)
+    # A kernel is made of code from its own layer only, such as hbiqtl.models.
+    layer = sys.modules[".".join(function.__module__.split(".")[:2])]
+    folder = _cache_folder() / _source_digest(Path(inspect.getfile(layer)).parent)
     folder.mkdir(exist_ok=True)
     options: dict[str, Any] = {
         "cache": True,
@@ -83,33 +84,11 @@ event.register("numba:compiler_lock", _SAVING)
 
 
 @functools.cache
-def _module_digest(name: str) -> str:
-    """All that a module's kernels are compiled from, taken at its first kernel.
-
-    numba overlooks edits to imported kernels and constants, and reuses file names after others.
-    """
-    module = sys.modules[name]
-    source = Path(inspect.getfile(module))
-    parts: list[Any] = [numba.__version__, sys.version, str(source), source.stat().st_mtime_ns]
-    for key, value in vars(module).items():
-        if (home := _home(value)) not in (None, name):
-            parts.append(_module_digest(home))
-        elif key.isupper() and isinstance(value, int | float):
-            parts.append((key, value))
-    return _digest(repr(parts).encode() + source.read_bytes())
-
-
-def _home(value: Any) -> str | None:
-    """The module of a global that may go into a kernel: a kernel, or code of the models."""
-    if is_jitted(value):
-        return value.py_func.__module__
-    if inspect.ismodule(value):
-        if hasattr(value, "__path__"):
-            return None
-        home, has_kernels = value.__name__, any(map(is_jitted, vars(value).values()))
-    else:
-        home, has_kernels = getattr(value, "__module__", None) or "", False
-    return home if has_kernels or home.startswith("hbiqtl.models.") else None
+def _source_digest(folder: Path) -> str:
+    """numba overlooks edits to imported code, and reuses its files' names after other edits."""
+    files = [Path(__file__), *sorted(folder.rglob("*.py"))]
+    stamps = [numba.__version__, sys.version, *((path, path.stat().st_mtime_ns) for path in files)]
+    return _digest(repr(stamps).encode() + b"".join(map(Path.read_bytes, files)))
 
 
 def _digest(content: bytes) -> str:

@@ -31,6 +31,11 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     )
 
 
+def printable(text: str) -> str:
+    """A name from a file must not steer the terminal, or break a line."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def size_text(n_bytes: float) -> str:
     for unit, size in (("TB", 2**40), ("GB", 2**30)):
         if n_bytes >= size:

@@ -12,6 +12,7 @@ from hbiqtl.stages import COMMANDS
 from tests.support import hbiqtl, refusal
 
 FIT = ["fit", "--genotypes", "g.vcf", "--methylation", "m.tsv", "--proportions", "p", "--out", "o"]
+EXPORT = ["export", "run", "--out", "out.tsv"]
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -50,6 +51,9 @@ def test_version():
         ([*FIT, "--shard", "0/3"], "I from 1 to N"),
         ([*FIT, "--memory", "lots"], "such as 800M or 4G"),
         ([*FIT, "--merge-types", "Gran"], "is not NEW=A"),
+        ([*EXPORT, "--format=tsv", "--flank=5"], "--flank belongs to --format locus"),
+        ([*EXPORT, "--format=tsv", "--region=1:9-2"], "give a contig, or a range"),
+        (["plot", "run", "--figure=locus", "--signal=2", "--out=a.png"], "--signal needs --cpg"),
         (["call", "nowhere"], "nowhere: no run.json"),
     ],
 )

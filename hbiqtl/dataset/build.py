@@ -1,6 +1,5 @@
 """From the user's files to a dataset: the one place where a scan's inputs are decoded."""
 
-import csv
 import functools
 import logging
 from dataclasses import replace
@@ -39,6 +38,7 @@ log = logging.getLogger(__name__)
 OF_THE_SCAN = ("priors", "genes", "shrinkage", "keep", "tolerance", "chunk_pairs")
 """Settings that leave the dataset as it is."""
 DROPPED_SAMPLES = "dropped_samples.tsv"
+_DROPPED = pa.schema({"sample": pa.string(), "reason": pa.string()})
 BASE_BYTES = 450 * 2**20
 """Python and its libraries, with one thread's parse buffers or the tiles of a matrix product."""
 THREAD_BYTES, CPG_BYTES = 200 * 2**20, 250
@@ -92,8 +92,8 @@ def _build(
     needed = building_bytes(inspection)
     require_memory(resources, needed)
     # The workers start, and one looks for relatives, while this process parses the methylation.
-    tasks = [(genotypes, cohort.kinship is None)]
-    with in_background(spread_entry, tasks, resources, needed) as gathered:
+    work = functools.partial(spread_entry, finds_kin=cohort.kinship is None)
+    with in_background(work, [genotypes], resources, needed) as gathered:
         spare = memory_budget(resources)[0] - 2 * needed
         threads = min(core_count(resources), 1 + max(spare, 0) // THREAD_BYTES)
         surveyed = _survey_entry(sources, settings, inspection, threads)
@@ -129,9 +129,8 @@ def _build(
         planned = planned.append_column("segment", [segments])
     write_arrow(folder / "planned.arrow", planned)
     write_arrow(folder / "skipped.arrow", selection.skipped)
-    with (folder / DROPPED_SAMPLES).open("w", encoding="utf-8", newline="") as file:
-        rows = ((sample, why) for why, samples in cohort.dropped.items() for sample in samples)
-        csv.writer(file, "excel-tab", lineterminator="\n").writerows([("sample", "reason"), *rows])
+    dropped = [{"sample": one, "reason": why} for why, own in cohort.dropped.items() for one in own]
+    write_tsv(folder / DROPPED_SAMPLES, pa.Table.from_pylist(dropped, _DROPPED), exact=True)
     built_from = [surveyed, spread, sources.cache.place("index", sources.digests("genotypes"))]
     record = _describe(inspection, estimates) | {
         "scale": scale,

@@ -25,7 +25,7 @@ from hbiqtl.inputs.genotypes import Genotypes
 from hbiqtl.inputs.proportions import estimated_proportions
 from hbiqtl.inputs.tables import map_labels
 from hbiqtl.models.cohort.components import (
-    Components,
+    PrincipalComponents,
     evenly,
     least_p,
     principal_components,
@@ -43,9 +43,9 @@ GENETIC_P = 1e-7
 TOP_CPGS, NEAR = 3, 50_000
 """A factor is also tested against the variants this near to the CpGs that load on it most."""
 STRONG_ANCESTRY = 3
-"""In units of `Components.strength`. Among 500 people, two groups with an Fst of 0.01 reach it."""
+"""In units of `strength`. Among 500 people, two groups with an Fst of 0.01 reach it."""
 
-Record = dict[str, Any]
+Decisions = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Measurements:
 @dataclass(frozen=True)
 class Estimates:
     terms: Terms
-    record: Record
+    record: Decisions
     """`reference`, `genotype_pcs` and `hidden_factors`. It holds nothing of any individual."""
     notes: list[str]
     covariates: dict[str, np.ndarray]
@@ -92,7 +92,7 @@ def estimate(inspection: Inspection, data: Measurements) -> Estimates:
 
 def _proportions(
     inspection: Inspection, data: Measurements
-) -> tuple[np.ndarray, Record, list[str]]:
+) -> tuple[np.ndarray, Decisions, list[str]]:
     settings, samples = inspection.settings, np.array(inspection.cohort.samples)
     path, index = settings.methylation, data.survey.index
     if data.scale == "as-is":
@@ -122,7 +122,9 @@ def _proportions(
     return found.values, record, found.notes
 
 
-def _add_ancestry(inspection: Inspection, data: Measurements, terms: Terms) -> tuple[Terms, Record]:
+def _add_ancestry(
+    inspection: Inspection, data: Measurements, terms: Terms
+) -> tuple[Terms, Decisions]:
     asked, found = inspection.settings.genotype_pcs, None
     most = _most(inspection, terms, asked)
     if data.spread is None:
@@ -140,15 +142,15 @@ def _add_ancestry(inspection: Inspection, data: Measurements, terms: Terms) -> t
     return more, _record(asked, found, len(more.names) - len(terms.names)) | {"left": strong}
 
 
-def _add_factors(inspection: Inspection, data: Measurements, terms: Terms) -> tuple[Terms, Record]:
+def _add_factors(
+    inspection: Inspection, data: Measurements, terms: Terms
+) -> tuple[Terms, Decisions]:
     asked, design = inspection.settings.hidden_factors, terms.design
     if asked == "0":
         return terms, _record(asked, None, 0)
-    (cpgs, locus), most, found = (
-        _spread_cpgs(inspection, data),
-        _most(inspection, terms, asked),
-        None,
-    )
+    cpgs, locus = _spread_cpgs(inspection, data)
+    most = _most(inspection, terms, asked)
+    found = None
     rows = cpgs["row"].to_numpy()
 
     def read(block: slice) -> np.ndarray:
@@ -200,7 +202,7 @@ def _most(inspection: Inspection, terms: Terms, asked: str | None) -> int:
     return min(terms.design.n_samples // 10, room // 2, MAX_AUTO)
 
 
-def _count(option: str, asked: str | None, found: Components | None, most: int) -> int:
+def _count(option: str, asked: str | None, found: PrincipalComponents | None, most: int) -> int:
     if asked == "auto":
         return min(found.standing, most) if found else 0
     if most > (available := len(found.strength) if found else 0):
@@ -208,7 +210,7 @@ def _count(option: str, asked: str | None, found: Components | None, most: int) 
     return most
 
 
-def _record(asked: str | None, found: Components | None, used: int) -> Record:
+def _record(asked: str | None, found: PrincipalComponents | None, used: int) -> Decisions:
     return {
         "asked": asked,
         "used": used,
@@ -219,7 +221,7 @@ def _record(asked: str | None, found: Components | None, used: int) -> Record:
     }
 
 
-def describe(record: Record) -> list[str]:
+def describe(record: Decisions) -> list[str]:
     """An `Estimates.record`, for the log and for `check`."""
     lines = []
     if reference := record["reference"]:
@@ -241,7 +243,7 @@ def describe(record: Record) -> list[str]:
     return lines
 
 
-def ancestry_warning(record: Record) -> str | None:
+def ancestry_warning(record: Decisions) -> str | None:
     if not record["genotype_pcs"]["left"]:
         return None
     return (

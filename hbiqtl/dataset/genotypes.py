@@ -94,9 +94,10 @@ class StoredGenotypes:
     ) -> dict[str, pa.Table]:
         count = min(len(bins), TASKS_PER_WORKER * worker_count(resources))
         bounds = pairwise(np.linspace(0, len(bins), count + 1).astype(int).tolist())
-        tasks = [(replace(self), bins[a:b], columns) for a, b in bounds]
+        work = functools.partial(_labels, replace(self), columns)
+        tasks = [bins[a:b] for a, b in bounds]
         found: dict[tuple[str, int], pa.Table] = {}
-        for labels in run_tasks(_labels, tasks, resources, "Genotypes", DECODER_BYTES):
+        for labels in run_tasks(work, tasks, resources, "Genotypes", DECODER_BYTES):
             found |= labels
         by_contig: dict[str, list[pa.Table]] = {}
         for contig, number in bins:
@@ -153,9 +154,8 @@ class StoredGenotypes:
 
 
 def _labels(
-    task: tuple[StoredGenotypes, list[tuple[str, int]], list[str]],
+    genotypes: StoredGenotypes, columns: list[str], bins: list[tuple[str, int]]
 ) -> dict[tuple[str, int], pa.Table]:
-    genotypes, bins, columns = task
     tables = (genotypes.bin(*place)[0].select(columns) for place in bins)
     # Taking copies the columns, so that the rest of a bin is freed.
     return {place: one.take(np.arange(len(one))) for place, one in zip(bins, tables, strict=True)}

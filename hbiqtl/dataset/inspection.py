@@ -10,7 +10,7 @@ from hbiqtl.dataset.panel import Panel, read_panels
 from hbiqtl.dataset.terms import given_terms, room_left
 from hbiqtl.errors import InputError
 from hbiqtl.genome.contigs import HUMAN_AUTOSOMES
-from hbiqtl.inputs.cohort import Cohort, Overlap, read_cohort
+from hbiqtl.inputs.cohort import Cohort, SampleOverlap, read_cohort
 from hbiqtl.inputs.genotypes import GenotypeFiles, inspect_genotypes
 from hbiqtl.inputs.genotypes.filters import DEFAULT_CARRIERS
 from hbiqtl.inputs.matrix import Matrix, open_matrix
@@ -54,7 +54,7 @@ def inspect_inputs(settings: Scan) -> Inspection:
     )
     # The join saw the genotype files as one.
     overlap = [
-        Overlap(file=str(source.path), samples=len(source.samples), used=len(cohort.samples))
+        SampleOverlap(file=str(source.path), samples=len(source.samples), used=len(cohort.samples))
         for source in genotype_files.sources
     ]
     cohort = dataclasses.replace(

@@ -1,6 +1,5 @@
 """Variants from all over the autosomes, and what they show of the people: kin and ancestry."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from hbiqtl.dataset.genotypes import StoredGenotypes
 from hbiqtl.inputs.genotypes import Genotypes
 from hbiqtl.models.cohort.components import (
     BLOCK_ROWS,
-    Components,
+    PrincipalComponents,
     principal_components,
     standardised,
     thinned,
@@ -50,7 +49,7 @@ class Spread:
         for start in range(0, len(self.calls), BLOCK_ROWS):
             yield _dosages(self.calls[start : start + BLOCK_ROWS, people])
 
-    def components(self, fitted: np.ndarray, count: int) -> Components | None:
+    def components(self, fitted: np.ndarray, count: int) -> PrincipalComponents | None:
         """Of the variants that are not in LD with their neighbours, if there are any."""
         keep = [thinned(standardised(dosages)) for dosages in self.blocks(fitted)]
         rows = np.flatnonzero(np.concatenate([[], *keep]))
@@ -72,23 +71,22 @@ def spread_filters(settings: VariantFilters) -> VariantFilters:
     return VariantFilters(dosage_field=settings.dosage_field, min_carriers=0)
 
 
-def spread_entry(task: tuple[StoredGenotypes, bool]) -> Path:
-    """task: the genotypes, and whether to search them for relatives."""
-    genotypes, searches = task
+def spread_entry(genotypes: StoredGenotypes, finds_kin: bool) -> Path:
+    def build(folder: Path) -> None:
+        reader = genotypes.open_files(spread_filters(genotypes.settings))
+        spread = Spread.read(reader, len(genotypes.samples))
+        for name, values in vars(spread).items():
+            np.save(folder / f"{name}.npy", values)
+        if finds_kin:
+            np.savez(
+                folder / "relatives.npz", **find_relatives(spread.calls, spread.locus)._asdict()
+            )
+
     field, sources = genotypes.settings.dosage_field, genotypes.sources
-    key = [sources.digests("genotypes"), genotypes.samples, field, searches]
-    return sources.cache.entry("spread", key, functools.partial(_save, genotypes, searches))
+    key = [sources.digests("genotypes"), genotypes.samples, field, finds_kin]
+    return sources.cache.entry("spread", key, build)
 
 
 def load_relatives(folder: Path) -> Relatives:
     with np.load(folder / "relatives.npz") as saved:
         return Relatives(saved["pairs"], saved["relationship"], float(saved["least_kinship"]))
-
-
-def _save(genotypes: StoredGenotypes, searches: bool, folder: Path) -> None:
-    reader = genotypes.open_files(spread_filters(genotypes.settings))
-    spread = Spread.read(reader, len(genotypes.samples))
-    for name, values in vars(spread).items():
-        np.save(folder / f"{name}.npy", values)
-    if searches:
-        np.savez(folder / "relatives.npz", **find_relatives(spread.calls, spread.locus)._asdict())

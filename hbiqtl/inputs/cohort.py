@@ -18,7 +18,7 @@ from hbiqtl.inputs.tables import read_table
 from hbiqtl.settings.common import SampleFiles
 
 
-class Overlap(TypedDict):
+class SampleOverlap(TypedDict):
     file: str
     samples: int
     used: int
@@ -40,7 +40,7 @@ class Cohort:
     cell_covariate_names: list[str]
     kinship: Kinship | None
     local: LocalCovariates | None
-    overlap: list[Overlap]
+    overlap: list[SampleOverlap]
     dropped: dict[str, list[str]]
     """Samples of the genotype and methylation files, by the first reason that left them out."""
     notes: list[str]
@@ -108,7 +108,9 @@ def read_cohort(
         cell_covariate_names=per_type.names,
         kinship=kinship,
         local=local,
-        overlap=[Overlap(file=str(path), samples=n, used=len(samples)) for path, n in join.sizes],
+        overlap=[
+            SampleOverlap(file=str(path), samples=n, used=len(samples)) for path, n in join.sizes
+        ],
         dropped=join.dropped,
         notes=[
             *join.notes,

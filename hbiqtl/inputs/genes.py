@@ -52,11 +52,9 @@ def _read_gtf(path: Path) -> Intervals:
     if not len(extents):
         raise InputError(f"{path}: names no genes; its records need a gene_name or a gene_id.")
     chrom, strand, name = (extents[key].combine_chunks() for key in ("chrom", "strand", "name"))
-    start, end, names = (
-        extents["start"].to_numpy(),
-        extents["end"].to_numpy(),
-        name.dictionary_encode(),
-    )
+    start = extents["start"].to_numpy()
+    end = extents["end"].to_numpy()
+    names = name.dictionary_encode()
     for row in np.flatnonzero((start < 1) | (start > end) | (end >= 2**31))[:1]:
         raise InputError(
             f"{path}: {shown(name[row].as_py())} runs from {start[row]} to {end[row]}."

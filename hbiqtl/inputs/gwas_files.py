@@ -19,7 +19,7 @@ from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.inputs.files import unpacked
 from hbiqtl.inputs.genotypes.bcf import BCF_MAGIC
 from hbiqtl.inputs.genotypes.damage import reading
-from hbiqtl.inputs.summary_statistics import BLOCK_ROWS, VARIANT_ROLES, Columns
+from hbiqtl.inputs.summary_statistics import BLOCK_ROWS, VARIANT_ROLES, RoleColumns
 from hbiqtl.inputs.tables import stream_table
 
 ROLES = (*VARIANT_ROLES, "beta", "odds_ratio", "se", "p", "log10_p")
@@ -40,7 +40,7 @@ def open_gwas(path: Path, given: Mapping[str, str], match: str) -> "GwasTable | 
 
 class GwasTable:
     def __init__(self, path: Path, given: Mapping[str, str], match: str) -> None:
-        columns = self._columns = Columns(stream_table(path), given, ROLES, "--gwas-column")
+        columns = self._columns = RoleColumns(stream_table(path), given, ROLES, "--gwas-column")
         self._text, self._numbers = columns.variant_roles(match)
         columns.offer("test", "test")
         if "controls" in columns.at and "beta" in columns.at.keys() - given.keys():

@@ -17,7 +17,7 @@ from hbiqtl.inputs.positions import CHROM_NAMES, END_NAMES, START_NAMES
 from hbiqtl.inputs.sample_ids import SampleNames
 from hbiqtl.inputs.tables import stream_table
 
-Segment = tuple[str, int, int]
+Bounds = tuple[str, int, int]
 """Contig key, 0-based start and end."""
 
 
@@ -26,7 +26,7 @@ class Track:
     """One covariate: its segments in order, and each one's values."""
 
     name: str
-    segments: list[Segment] = field(default_factory=list)
+    segments: list[Bounds] = field(default_factory=list)
     values: list[np.ndarray] = field(default_factory=list)
 
 
@@ -98,7 +98,7 @@ class LocalFile:
         others = sorted(set(range(len(first))) - {*self._place, *places})
         self._labels = [i for i in others if only_words([first[i]])][:1]
 
-    def read(self, samples: Sequence[str]) -> tuple[list[tuple[Segment, str, np.ndarray]], int]:
+    def read(self, samples: Sequence[str]) -> tuple[list[tuple[Bounds, str, np.ndarray]], int]:
         """Each row's segment, label and values; and how many missing values were filled."""
         chrom, start, end = self._place
         rows, filled = [], 0
@@ -168,7 +168,7 @@ def read_local_covariates(
     return local, notes
 
 
-def _tracks(path: Path, rows: list[tuple[Segment, str, np.ndarray]]) -> list[Track]:
+def _tracks(path: Path, rows: list[tuple[Bounds, str, np.ndarray]]) -> list[Track]:
     """Rows belong together by label, or else by their order within a segment."""
     rows = sorted(rows, key=lambda row: row[0])
     segments = {segment for segment, _, _ in rows}
@@ -179,7 +179,7 @@ def _tracks(path: Path, rows: list[tuple[Segment, str, np.ndarray]]) -> list[Tra
     labelled &= len(labels) < len(rows) or len(segments) == 1
     stem = path.name.partition(".")[0]
     tracks: dict[str, Track] = {}
-    seen: Counter[Segment] = Counter()
+    seen: Counter[Bounds] = Counter()
     for segment, label, values in rows:
         seen[segment] += 1
         name = (

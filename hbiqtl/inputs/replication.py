@@ -13,7 +13,7 @@ from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.genome.places import RunVariants
 from hbiqtl.inputs.fields import column_key
 from hbiqtl.inputs.probes import ProbeIndex
-from hbiqtl.inputs.summary_statistics import VARIANT_ROLES, Columns
+from hbiqtl.inputs.summary_statistics import VARIANT_ROLES, RoleColumns
 from hbiqtl.inputs.tables import map_labels, stream_table
 from hbiqtl.inputs.variant_matcher import Matcher
 
@@ -30,7 +30,7 @@ class ReplicationTable:
     ) -> None:
         """their_types: the table's name for each of our categories."""
         self.path, self._types = path, [column_key(name) for name in their_types]
-        columns = self._columns = Columns(stream_table(path), given, ROLES, "--column")
+        columns = self._columns = RoleColumns(stream_table(path), given, ROLES, "--column")
         columns.offer("cpg", "cpg_id", "cpg", "probe", "probe_id", "phenotype_id", "ilmnid")
         columns.offer("cell_type", "cell_type", "celltype")
         columns.require("cpg")

@@ -44,7 +44,7 @@ MIN_MAJORITY = 0.9
 BLOCK_ROWS = 500_000
 
 
-class Columns:
+class RoleColumns:
     """Which column plays which role: as the user says, or its layout, or else the usual names."""
 
     def __init__(

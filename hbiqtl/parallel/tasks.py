@@ -16,7 +16,7 @@ from hbiqtl.settings.common import Resources
 log = logging.getLogger(__name__)
 
 Task = TypeVar("Task")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 
 def worker_count(resources: Resources, worker_bytes: int = 0) -> int:
@@ -24,12 +24,12 @@ def worker_count(resources: Resources, worker_bytes: int = 0) -> int:
 
 
 def run_tasks(
-    work: Callable[[Task], Result],
+    work: Callable[[Task], Output],
     tasks: Sequence[Task],
     resources: Resources,
     label: str,
     worker_bytes: int = 0,
-) -> Iterator[Result]:
+) -> Iterator[Output]:
     """Yield `work(task)` for each task, in the order that they finish, showing progress.
 
     `work` is a module-level function that is safe to repeat; tasks are small and carry paths.
@@ -49,11 +49,11 @@ def run_tasks(
 
 @contextlib.contextmanager
 def in_background(
-    work: Callable[[Task], Result],
+    work: Callable[[Task], Output],
     tasks: Sequence[Task],
     resources: Resources,
     worker_bytes: int = 0,
-) -> Iterator[Iterator[Result]]:
+) -> Iterator[Iterator[Output]]:
     """Start the workers on `tasks` now, and yield their results, in the order that they finish.
 
     All the workers start, to be ready for later calls. With one worker, or with a scheduler,
@@ -76,13 +76,13 @@ def start_workers(resources: Resources) -> None:
 
 
 def _on_this_machine(
-    work: Callable[[Task], Result],
+    work: Callable[[Task], Output],
     tasks: Sequence[Task],
     resources: Resources,
     worker_bytes: int,
     wanted: int,
     label: str = "",
-) -> contextlib.AbstractContextManager[Iterator[Result]]:
+) -> contextlib.AbstractContextManager[Iterator[Output]]:
     cores, room = core_count(resources), room_for_workers(resources, worker_bytes)
     workers = workers_within_memory(resources, min(cores, wanted), worker_bytes)
     if workers == 1 or multiprocessing.current_process().daemon:  # A daemon may have no child.

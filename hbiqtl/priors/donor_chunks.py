@@ -75,8 +75,7 @@ class _Tested:
     stop: np.ndarray
 
 
-def store_chunk(task: tuple[Build, DonorChunk]) -> Tally:
-    build, chunk = task
+def store_chunk(build: Build, chunk: DonorChunk) -> Tally:
     settings, count = build.settings, len(build.types)
     sites = read_arrow(build.sites).slice(chunk.start, chunk.stop - chunk.start)
     pos = integers_of(sites, "pos")
@@ -115,9 +114,8 @@ def store_chunk(task: tuple[Build, DonorChunk]) -> Tally:
     return tally
 
 
-def select_chunk(task: tuple[Build, DonorChunk, list[Adjustment]]) -> np.ndarray:
+def select_chunk(build: Build, adjustments: list[Adjustment], chunk: DonorChunk) -> np.ndarray:
     """Store the chunk's strong pairs, and count them by type."""
-    build, chunk, adjustments = task
     sites, variants = (build.data.read(f"{chunk.number}.{name}") for name in ("sites", "variants"))
     found = [np.empty((3, 0), np.int32)]
     for k, tested in _tested(build, sites, variants):

@@ -14,7 +14,7 @@ from hbiqtl.models.priors.adjustment import Adjustment, prior_moments
 from hbiqtl.models.priors.regression import SortedType
 from hbiqtl.models.scale import beta_values, mixing_divisor
 from hbiqtl.models.scan.design import Design, make_design
-from hbiqtl.models.scan.emiwls import Prior
+from hbiqtl.models.scan.emiwls import HbiPrior
 from hbiqtl.priors.folder import PriorsFolder, integers_of
 from hbiqtl.priors.matching import match_sites
 from hbiqtl.scan.batch import PairPriors
@@ -198,7 +198,7 @@ class DonorLocus:
             mean[at], variance[at] = prior_moments(weights, effects.beta[0], effects.se[0])
             beta[at], se[at] = effects.beta[1], effects.likelihood_se()
         correlation, group = self._correlations(batch)
-        return PairPriors(Prior(mean, variance, correlation, group[cpg] * near), beta, se)
+        return PairPriors(HbiPrior(mean, variance, correlation, group[cpg] * near), beta, se)
 
     def _correlations(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """The batch's distinct R, the identity first, and each CpG's place among them."""

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,13 +78,12 @@ def from_donors(
     chunks, needed = _plan(build, indexes)
     cpgs, tests, histogram = 0, 0, 0
     variants: Counter[str] = Counter()
-    to_store = [(build, chunk) for chunk in chunks]
-    for tally in run_tasks(store_chunk, to_store, settings, "Sorted cells", needed):
+    for tally in run_tasks(partial(store_chunk, build), chunks, settings, "Sorted cells", needed):
         cpgs, tests, histogram = cpgs + tally.cpgs, tests + tally.tests, histogram + tally.histogram
         variants += tally.variants
     adjustments = _adjustments(settings, np.asarray(tests), np.asarray(histogram), variants)
-    tasks = [(build, chunk, adjustments) for chunk in chunks]
-    strong = sum(run_tasks(select_chunk, tasks, settings, "Weights", needed))
+    select = partial(select_chunk, build, adjustments)
+    strong = sum(run_tasks(select, chunks, settings, "Weights", needed))
 
     arrays: dict[str, np.ndarray] = {}
     for k, (kind, adjustment) in enumerate(zip(types, adjustments, strict=True)):

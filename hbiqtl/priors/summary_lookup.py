@@ -14,7 +14,7 @@ from hbiqtl.inputs.alleles import Match, match_variants
 from hbiqtl.inputs.genotypes import Variants
 from hbiqtl.inputs.probes import base_ids
 from hbiqtl.models.priors.adjustment import STRONG_WEIGHT
-from hbiqtl.models.scan.emiwls import Prior
+from hbiqtl.models.scan.emiwls import HbiPrior
 from hbiqtl.priors.folder import PriorsFolder, integers_of
 from hbiqtl.scan.batch import PairPriors
 from hbiqtl.scan.locus import Batch, Locus
@@ -124,7 +124,7 @@ class TableLocus:
         mean, variance = np.zeros((2, len(cpg), types))
         mean[listed[:, None], self.places] = self.rows.mean[first[listed]]
         variance[listed[:, None], self.places] = self.rows.variance[first[listed]]
-        prior = Prior(mean, variance, np.eye(types)[None], np.zeros(len(cpg), np.int64))
+        prior = HbiPrior(mean, variance, np.eye(types)[None], np.zeros(len(cpg), np.int64))
         return PairPriors(prior, *np.full((2, *mean.shape), np.nan))
 
 

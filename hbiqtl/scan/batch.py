@@ -9,7 +9,7 @@ import pyarrow as pa
 from hbiqtl.genome.places import window_bounds
 from hbiqtl.models.scale import type_levels
 from hbiqtl.models.scan.association import find_leads
-from hbiqtl.models.scan.emiwls import Prior
+from hbiqtl.models.scan.emiwls import HbiPrior
 from hbiqtl.models.scan.multiple_testing import published_threshold, published_z
 from hbiqtl.models.scan.responses import STATUSES
 from hbiqtl.models.scan.screen import histogram_of, screen
@@ -25,7 +25,7 @@ PROBE_REACH = 10
 class PairPriors(NamedTuple):
     """Arrays are (pairs, the bulk's types), per ALT allele of the bulk cohort."""
 
-    prior: Prior
+    prior: HbiPrior
     sorted_beta: np.ndarray
     sorted_se: np.ndarray
     """On the scale of the bulk's evidence; NaN where there is no estimate."""

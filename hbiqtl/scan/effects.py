@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from hbiqtl.models.attribution.leakage import Leakage
 from hbiqtl.models.attribution.mixture import MIN_LEADS_FOR_PATTERNS, Mixture
-from hbiqtl.models.attribution.model import Attribution, Estimates, Posterior
+from hbiqtl.models.attribution.model import Attribution, Posterior, Unshrunk
 from hbiqtl.models.attribution.patterns import CONFINED, VERDICTS, Patterns, judge
 from hbiqtl.models.lineage import Lineage
 from hbiqtl.models.priors.likelihood import Platform
 from hbiqtl.models.scale import is_saturated, points_per_unit
+from hbiqtl.models.scan.dosages import first_copies
 from hbiqtl.store.atomic import read_json, write_json
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.schemas import covariance_columns, per_type
@@ -62,10 +63,10 @@ class Evidence(NamedTuple):
             matrix_of(table, names).reshape(-1, 2, len(types)) if has_sorted else None,
         )
 
-    def per_sd(self, rows: np.ndarray) -> Estimates:
+    def per_sd(self, rows: np.ndarray) -> Unshrunk:
         sd = self.dosage_sd[rows, None, None]
         sorted_cells = None if self.sorted_cells is None else self.sorted_cells[rows] * sd
-        return Estimates(self.b[rows] * sd[:, 0], self.v[rows] * sd**2, sorted_cells)
+        return Unshrunk(self.b[rows] * sd[:, 0], self.v[rows] * sd**2, sorted_cells)
 
     def estimable(self) -> np.ndarray:
         return np.flatnonzero(np.isfinite(self.b[:, 0]))
@@ -74,14 +75,9 @@ class Evidence(NamedTuple):
         """Variants in perfect LD, a third of all, have the same estimates. This gives one
         estimable row of each kind, and for every row the one that stands for it.
         """
-        _, first, kind = np.unique(self.b[:, 0], return_index=True, return_inverse=True)
-        twins, own = first[kind], np.arange(len(kind))
-        later = np.flatnonzero(twins != own)
-        for values in (self.b, self.v, self.dosage_sd, self.sorted_cells):
-            if values is not None:
-                same = (values[later] == values[twins[later]]).all(tuple(range(1, values.ndim)))
-                twins[later[~same]] = later[~same]
-        return np.flatnonzero((twins == own) & np.isfinite(self.b[:, 0])), twins
+        arrays = (self.b, self.v, self.dosage_sd, self.sorted_cells)
+        twins = first_copies(self.b[:, 0], *(values for values in arrays if values is not None))
+        return np.flatnonzero((twins == np.arange(len(twins))) & np.isfinite(self.b[:, 0])), twins
 
 
 class Effects(NamedTuple):

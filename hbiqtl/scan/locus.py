@@ -70,10 +70,10 @@ class Locus:
     def _batch(self, span: slice) -> "Batch":
         cpgs, scale = self.cpgs[span], self.dataset.scale
         values = self.dataset.methylation.values(cpgs.row)
-        mixing, mean_beta = to_mixing_scale(values, scale)
-        responses = make_responses(self.design, to_m_scale(values, scale), mixing)
+        m_scale, (mixing, mean_beta) = to_m_scale(values, scale), to_mixing_scale(values, scale)
+        responses = make_responses(self.design, m_scale, mixing)
         first, stop = self.first[span], self.stop[span]
-        return Batch(self, span, cpgs, first, stop, values, mixing, mean_beta, responses)
+        return Batch(self, span, cpgs, first, stop, m_scale, mixing, mean_beta, responses)
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class Batch:
     cpgs: Cpgs
     first: np.ndarray
     stop: np.ndarray
-    values: np.ndarray
-    """(cpgs, n) as the file gave them, with NaN for gaps."""
+    m_scale: np.ndarray
+    """(cpgs, n), with NaN for gaps."""
     mixing: np.ndarray
     mean_beta: np.ndarray
     responses: Responses

@@ -4,35 +4,35 @@ import contextlib
 import logging
 import shutil
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
-
-import pyarrow as pa
 
 from hbiqtl.errors import InputError
 from hbiqtl.parallel.tasks import run_tasks
 from hbiqtl.result import Result
 from hbiqtl.scan.plan import WORKER_BASE_BYTES, assign_shards
-from hbiqtl.settings.common import Sharded
-from hbiqtl.store.atomic import write_json
-from hbiqtl.store.chunks import ChunkedTables, Writers
+from hbiqtl.settings.common import Resources, Sharded
+from hbiqtl.store.atomic import write_json, writing_to
+from hbiqtl.store.chunks import ChunkedTables, Schemas, Writers
 from hbiqtl.store.folder import Draft, Folder
 from hbiqtl.store.origins import origin_of
 
 log = logging.getLogger(__name__)
 
-Function = Callable[[Any, int, Writers], Mapping[str, int]]
+Function = Callable[[Any, int, Writers], Mapping[str, int] | None]
 
 
 @dataclass(frozen=True)
 class Work:
     label: str
     function: Function
-    """Of what `prepare` gave, a chunk's number and its writers. It returns counts."""
+    """Of what `prepare` gave, a chunk's number and its writers. It may return counts."""
     prepare: Callable[[ChunkedTables], Any]
     """It gives what all chunks share: something small, as it travels with every task."""
-    schemas: dict[str, pa.Schema]
+    schemas: Schemas
     costs: Sequence[float]
     """One for each chunk. Every shard must arrive at the same."""
     worker_bytes: int = WORKER_BASE_BYTES
@@ -51,9 +51,9 @@ def map_chunks(work: Work, tables: ChunkedTables, settings: Sharded) -> None:
     waiting.sort(key=lambda chunk: -work.costs[chunk])
     shared = work.prepare(tables) if waiting else None
     job = uuid.uuid4().hex
-    tasks = [(work.function, shared, work.schemas, tables, job, chunk) for chunk in waiting]
+    write = partial(_write_chunk, partial(work.function, shared), work.schemas, tables, job)
     try:
-        for _ in run_tasks(_write_chunk, tasks, settings, work.label, work.worker_bytes):
+        for _ in run_tasks(write, waiting, settings, work.label, work.worker_bytes):
             pass
     except BaseException:
         with contextlib.suppress(OSError):  # Let the first error be the one that is shown.
@@ -61,10 +61,11 @@ def map_chunks(work: Work, tables: ChunkedTables, settings: Sharded) -> None:
         raise
 
 
-def _write_chunk(task: tuple[Function, Any, dict[str, pa.Schema], ChunkedTables, str, int]) -> None:
-    function, shared, schemas, tables, job, chunk = task
+def _write_chunk(
+    function: Callable[..., Any], schemas: Schemas, tables: ChunkedTables, job: str, chunk: int
+) -> None:
     with tables.writing(chunk, schemas, job) as (writers, counts):
-        counts.update(function(shared, chunk, writers))
+        counts.update(function(chunk, writers))
 
 
 def shard_result(tables: ChunkedTables, settings: Sharded) -> Result | None:
@@ -109,13 +110,7 @@ def map_stage(
         if not late:
             write_json(record, {"id": identity})
     if not late:
-        try:
-            map_chunks(work, tables, settings)
-        except InputError:
-            # What was prepared from a bad input is of no use to the command that mends it.
-            if record.exists() and len(tables.missing()) == tables.n_chunks and not settings.shard:
-                tables.discard()
-            raise
+        _map_or_discard(work, tables, settings)
     with folder.turn(stage):
         if not is_finished():
             if waiting := shard_result(tables, settings):
@@ -130,3 +125,30 @@ def map_stage(
                         shutil.rmtree(leftover, ignore_errors=True)
     notes = folder.require(stage)["notes"]
     return Result(summary(notes), folder.path, notes)
+
+
+@contextlib.contextmanager
+def map_file(work: Work, out: Path, identity: str, resources: Resources) -> Iterator[ChunkedTables]:
+    """Chunks that wait in a hidden folder beside `out`, until the caller has made that of them."""
+    folder = Folder(out.absolute().with_name(f".{out.name[-200:]}.hbiqtl.chunks"))
+    tables = ChunkedTables(folder, folder.path / "work.json", identity, len(work.costs))
+    with writing_to(out, folder.path), folder.turn("export"):
+        try:
+            write_json(tables.record, {"id": identity})
+            _map_or_discard(work, tables, Sharded.from_json(resources.to_json()))
+            yield tables
+        except OSError:  # The disk may be full of them.
+            tables.discard()
+            raise
+        tables.discard()
+
+
+def _map_or_discard(work: Work, tables: ChunkedTables, settings: Sharded) -> None:
+    try:
+        map_chunks(work, tables, settings)
+    except InputError:
+        # What was prepared from a bad input is of no use to the command that mends it.
+        has_none = tables.record.exists() and len(tables.missing()) == tables.n_chunks
+        if has_none and not settings.shard:
+            tables.discard()
+        raise

@@ -55,8 +55,8 @@ class Pairs:
         return bulk_effects(locus.design, self.batch.responses, locus.dosages, self.tests, fit)
 
     def hbi(
-        self, fit: LeastSquares, options: Options, prior: emiwls.Prior | None = None
-    ) -> emiwls.Estimates:
+        self, fit: LeastSquares, options: Options, prior: emiwls.HbiPrior | None = None
+    ) -> emiwls.HbiEstimates:
         locus, responses, tests = self.batch.locus, self.batch.responses, self.tests
         problems = emiwls.Problems(
             fit.grams,
@@ -69,7 +69,9 @@ class Pairs:
         )
         return emiwls.fit_hbi(problems, options.shrinkage, options.tolerance, prior)
 
-    def columns(self, bulk: tuple[np.ndarray, np.ndarray], hbi: emiwls.Estimates) -> dict[str, Any]:
+    def columns(
+        self, bulk: tuple[np.ndarray, np.ndarray], hbi: emiwls.HbiEstimates
+    ) -> dict[str, Any]:
         """The columns of schemas.pairs."""
         batch, tests = self.batch, self.tests
         cell_types, log_p_any = batch.locus.dataset.cell_types, tests.log_p_any

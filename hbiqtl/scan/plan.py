@@ -19,12 +19,12 @@ DOSAGE_BYTES = 256 * 2**20
 WORKER_BASE_BYTES = 600 * 2**20
 
 
-Window = tuple[np.ndarray, np.ndarray]
+Windows = tuple[np.ndarray, np.ndarray]
 """For the CpGs of one contig, in order: each has the variants first:stop."""
 
 
 def plan_chunks(
-    windows: Iterable[Window], n_samples: int, chunk_cost: float | None = None
+    windows: Iterable[Windows], n_samples: int, chunk_cost: float | None = None
 ) -> list[Chunk]:
     totals = [_running_totals(*bounds) for bounds in windows]
     if chunk_cost is None:

@@ -2,10 +2,10 @@
 
 import functools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,16 +17,12 @@ from hbiqtl.dataset.sources import Sources
 from hbiqtl.errors import InputError
 from hbiqtl.genome.places import Genome, RunVariants, locate
 from hbiqtl.inputs.genotypes import Variants
-from hbiqtl.parallel.tasks import run_tasks
 from hbiqtl.scan.pairs import Options
 from hbiqtl.scan.plan import worker_bytes
 from hbiqtl.settings.common import MovedInputs, Resources
 from hbiqtl.store.cache import Cache
 from hbiqtl.store.run import RunFolder
 from hbiqtl.store.tables import read_arrow, read_parquet, write_arrow
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -103,16 +99,6 @@ class OpenRun:
     def worker_bytes(self) -> int:
         """What a task needs that holds one chunk's dosages."""
         return worker_bytes(self.folder.chunks, len(self.dataset.samples))
-
-    def work(
-        self,
-        work: Callable[[Task], Result],
-        tasks: Sequence[Task],
-        resources: Resources,
-        label: str,
-    ) -> Iterator[Result]:
-        """`run_tasks`, for tasks that need about as much memory as a chunk of the scan."""
-        return run_tasks(work, tasks, resources, label, self.worker_bytes)
 
     def chunk_cpgs(self, chunk: int) -> Cpgs:
         start, stop, *_ = self.folder.chunks[chunk]

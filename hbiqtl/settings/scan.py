@@ -69,7 +69,7 @@ class Scan(VariantFilters, MethylationOptions, SampleFiles, ChosenSites):
         for name in ("genotype_pcs", "hidden_factors"):
             count = getattr(self, name)
             if count is not None and not re.fullmatch("auto|0|[1-9][0-9]{0,2}", count):
-                raise InputError(f"{option_of(name)} is {count!r}; give auto, or 0 to 999.")
+                raise InputError(f"{option_of(name)} is {count!r}; give auto, or a number to 999.")
 
     def with_counts(self) -> Self:
         """With the defaults of --genotype-pcs and --hidden-factors filled in."""

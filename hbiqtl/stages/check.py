@@ -28,7 +28,7 @@ from hbiqtl.parallel.tasks import worker_count
 from hbiqtl.priors.lookup import open_priors
 from hbiqtl.result import Result, size_text, text_table
 from hbiqtl.scan import costs
-from hbiqtl.scan.plan import Window, plan_chunks, worker_bytes
+from hbiqtl.scan.plan import Windows, plan_chunks, worker_bytes
 from hbiqtl.settings.scan import Check
 
 VALUES_READ = 50_000_000
@@ -153,7 +153,7 @@ def _estimate(
     return estimate(inspection, data)
 
 
-def _windows(inspection: Inspection, head: _Head) -> list[Window]:
+def _windows(inspection: Inspection, head: _Head) -> list[Windows]:
     """The records near the CpGs read."""
     files, settings = inspection.genotype_files, inspection.settings
     contigs, reach = list(Cpgs.by_contig(head.selection.planned)), settings.reach()
@@ -290,7 +290,7 @@ def _costs(
     settings: Check,
     inspection: Inspection,
     head: _Head,
-    windows: list[Window],
+    windows: list[Windows],
     passing: float | None,
 ) -> str:
     if not windows:

@@ -15,7 +15,7 @@ from hbiqtl.settings.downstream import Clump
 from hbiqtl.store.chunks import ChunkedTables, Writers
 from hbiqtl.store.downstream import CLUMP_MEMBERS, CLUMPS
 from hbiqtl.store.folder import Draft
-from hbiqtl.store.tables import RowWriter, columns_of
+from hbiqtl.store.tables import columns_of
 
 _SCHEMAS = {"clumps": CLUMPS, "clump_members": CLUMP_MEMBERS}
 _UNITS = ("cpgs", "pairs", "clumps")
@@ -27,7 +27,8 @@ def run(settings: Clump) -> Result:
     calls = CalledPairs(run.folder, settings.calls)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
-        _join(tables, draft)
+        for name in _SCHEMAS:
+            tables.join(name, draft, {"clump_id": "clumps"})
         totals = tables.totals()
         for unit in _UNITS:
             draft.notes[unit] = {n: totals.get(unit, {}).get(n, 0) for n in calls.categories}
@@ -42,17 +43,6 @@ def run(settings: Clump) -> Result:
 
     work = Work("Clump", _clump_chunk, prepare, _SCHEMAS, run.costs, run.worker_bytes)
     return map_stage(work, run.folder, "clump", settings, ["call"], finish, summary)
-
-
-def _join(tables: ChunkedTables, draft: Draft) -> None:
-    """Each chunk has numbered its clumps from 0."""
-    for name, schema in _SCHEMAS.items():
-        with RowWriter(draft.path(f"{name}.parquet"), schema) as writer:
-            before = 0
-            for rows in tables.rows(name):
-                numbers = rows["clump_id"].to_numpy()
-                writer.add(columns_of(rows) | {"clump_id": numbers + before})
-                before += numbers.max(initial=-1) + 1
 
 
 def _clump_chunk(

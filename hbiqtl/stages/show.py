@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from hbiqtl.models.attribution import CALL_LFSR
-from hbiqtl.result import Result, log_p_text, text_table
+from hbiqtl.result import Result, log_p_text, printable, text_table
 from hbiqtl.scan.completion import require_calls
 from hbiqtl.scan.search import Finder, Row
 from hbiqtl.settings.report import Show
@@ -19,7 +19,7 @@ def run(settings: Show) -> Result:
     finder = Finder(folder, settings)
     rows, total = finder.strongest(settings.top)
     lines = [*_table(finder, rows), "", *_footer(folder, len(rows), total)] if rows else []
-    text = "\n".join(map(_printable, lines or [_why_none(finder)]))
+    text = "\n".join(map(printable, lines or [_why_none(finder)]))
     return Result(text, notes={"signals": total, "shown": len(rows)})
 
 
@@ -50,7 +50,7 @@ def _cells(row: Row, types: list[str], is_as_is: bool) -> list[str]:
     marks = ("*" if one is not None and one < CALL_LFSR else " " for one in lfsr)
     alleles = (a if len(a) <= MAX_ALLELE else f"{len(a)}bp" for a in (row["ref"], row["alt"]))
     return [
-        f"{row['signal']:3} {_printable(row['variant_id'])}",
+        f"{row['signal']:3} {printable(row['variant_id'])}",
         "/".join(alleles),
         f"{row['pip']:.2f}",
         row["credible_size"],
@@ -103,8 +103,3 @@ def _why_none(finder: Finder) -> str:
     if status != "tested":
         return f"{name} was not tested ({status.replace('_', ' ')})."
     return f"{name} has no signal (q = {q_value:.2g})."
-
-
-def _printable(text: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)

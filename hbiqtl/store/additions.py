@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.settings.common import OnRun
-from hbiqtl.store.fingerprints import Fingerprint, fingerprint
+from hbiqtl.store.fingerprints import fingerprint
 from hbiqtl.store.folder import Draft, Folder
 from hbiqtl.store.origins import setting_changes
 from hbiqtl.store.tables import RowWriter, row_groups
@@ -31,20 +31,10 @@ def entries_of(stage: str, record: dict[str, Any] | None) -> list[Entry]:
     return record["notes"][NOTES_KEY[stage]] if record and stage in NOTES_KEY else []
 
 
-def new_entry(
-    kind: str, name: str, files: Iterable[Path], known: Sequence[Entry], **settings: Any
-) -> Entry:
-    """known: the stage's earlier entries, which save reading unchanged files again."""
-    taken = [one for entry in known for one in entry["inputs"]]
-    inputs: list[Fingerprint] = [fingerprint(path, taken) for path in files]
-    return {"kind": kind, "name": name, "inputs": inputs, **settings}
-
-
 class Additions:
     """What a command's entries do to those that a stage already has.
 
-    Making one refuses any loss that `--overwrite` does not allow. Make it again while the stage is
-    being written, as another job may have added its own since.
+    Making one refuses any loss that `--overwrite` does not allow.
     """
 
     def __init__(
@@ -53,21 +43,34 @@ class Additions:
         stage: str,
         settings: OnRun,
         new: Sequence[Entry],
-        shared: Sequence[str],
+        shared: Sequence[str] = ("calls",),
         summarising: Sequence[str] = (),
     ) -> None:
-        """shared: settings that all entries have alike. summarising: those that change no entry."""
+        """new: with paths for `inputs`.
+
+        shared: settings that all entries have alike. summarising: those that change no entry.
+        """
+        self.folder, self.stage, self._settings = folder, stage, settings
+        self._shared, self._summarising = shared, summarising
+        known = [one for own in entries_of(stage, folder.record(stage)) for one in own["inputs"]]
+        self._new = {
+            _key(entry): entry | {"inputs": [fingerprint(path, known) for path in entry["inputs"]]}
+            for entry in new
+        }
+        self._compare()
+
+    def _compare(self) -> None:
+        folder, stage, settings = self.folder, self.stage, self._settings
         record = folder.record(stage)
-        self.folder, self.stage, self.earlier = folder, stage, entries_of(stage, record)
-        self._new = {_key(entry): entry for entry in new}
+        self.earlier = entries_of(stage, record)
         self.kept = [entry for entry in self.earlier if _key(entry) not in self._new]
         before, now = record["result_settings"] if record else {}, settings.result_settings()
-        changes = setting_changes(before, {name: now[name] for name in summarising})
+        changes = setting_changes(before, {name: now[name] for name in self._summarising})
         for entry in self.earlier:
             if found := _entry_changes(entry, self._new.get(_key(entry), entry)):
                 changes.append(f"for the {_label(entry)}, {' and '.join(found)}")
         cure = "Give --overwrite to replace that alone, or use another name."
-        spoiling = setting_changes(before, {name: now[name] for name in shared})
+        spoiling = setting_changes(before, {name: now[name] for name in self._shared})
         if record and before["calls"] == now["calls"] == "calibrated" and _lacks_signals(record):
             spoiling.append("they were not made from signals")
         if record and self.kept:
@@ -84,11 +87,13 @@ class Additions:
             )
         self.extends = not changes
 
-    def record(self, draft: Draft, found: Iterable[Entry]) -> list[Entry]:
-        """Note the kept entries and the new ones, as `found` completes them, in their order."""
+    def record(self, draft: Draft, found: Sequence[Entry] = ()) -> list[Entry]:
+        """Note the kept entries and the new ones. found: what the stage adds to each new one."""
+        self._compare()  # Another job may have added its own meanwhile.
         if self.dropped:
             log.warning("--overwrite deletes the results of %s.", _names(self.dropped))
-        now = {_key(entry): entry for entry in (*self.kept, *found)}
+        now = {_key(entry): entry for entry in self.kept} | self._new
+        now |= {key: now[key] | more for key, more in zip(self._new, found, strict=False)}
         order = dict.fromkeys([*map(_key, self.earlier), *now])
         draft.notes[NOTES_KEY[self.stage]] = [now[key] for key in order if key in now]
         return draft.notes[NOTES_KEY[self.stage]]

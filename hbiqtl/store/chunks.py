@@ -4,19 +4,21 @@ import contextlib
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hbiqtl.errors import InputError
 from hbiqtl.store.atomic import PARTIAL_PREFIX, read_json, write_json, writing_to
 from hbiqtl.store.cache import Cache
-from hbiqtl.store.folder import Folder
-from hbiqtl.store.tables import RowWriter, read_arrow
+from hbiqtl.store.folder import Draft, Folder
+from hbiqtl.store.tables import RowWriter, columns_of, read_arrow
 
+Schemas = dict[str, pa.Schema]
 Writers = dict[str, RowWriter]
 
 
@@ -46,7 +48,7 @@ class ChunkedTables:
 
     @contextlib.contextmanager
     def writing(
-        self, chunk: int, schemas: dict[str, pa.Schema], job: str = ""
+        self, chunk: int, schemas: Schemas, job: str
     ) -> Iterator[tuple[Writers, Counter[str]]]:
         """Yield a writer for each table, and a counter for the receipt.
 
@@ -133,12 +135,24 @@ class ChunkedTables:
             yield read_arrow(self.path(table, chunk))
 
     def join(
-        self, table: str, schema: pa.Schema, path: Path, group_rows: int = RowWriter.ROW_GROUP
+        self,
+        table: str,
+        draft: Draft,
+        numbers: Mapping[str, str] | None = None,
+        group_rows: int = RowWriter.ROW_GROUP,
     ) -> int:
-        """Write a table's chunks end to end as one file, and return its rows."""
-        with RowWriter(path, schema, group_rows) as writer:
-            for rows in self.rows(table):
-                writer.add(rows)
+        """Write a table's chunks end to end as one file of the draft, and return its rows.
+
+        numbers: columns that count a table's rows from 0 in each chunk, and that table.
+        """
+        schema, before = read_arrow(self.path(table, 0)).schema, Counter[str]()
+        with RowWriter(draft.path(f"{table}.parquet"), schema, group_rows) as writer:
+            for chunk, rows in enumerate(self.rows(table)):
+                columns = columns_of(rows)
+                for name, counted in (numbers or {}).items():
+                    columns[name] = pc.add(rows[name], before[name])
+                    before[name] += len(read_arrow(self.path(counted, chunk)))
+                writer.add(columns)
         return writer.rows
 
     def _publish(self, chunk: int, paths: dict[str, Path], counts: Counter[str]) -> None:

@@ -11,7 +11,7 @@ from hbiqtl.store.schemas import (
     PAIR_IDENTITY,
     SINGLE,
     TEXT,
-    Columns,
+    Fields,
     columns,
     pairs,
     per_type,
@@ -136,7 +136,7 @@ def gene_set_enrichment(keys: Sequence[str], of_signals: bool) -> pa.Schema:
     return pa.schema([*names, *_lead_test(of_signals), *counts, *published, ("hit_genes", TEXT)])
 
 
-def _lead_test(of_signals: bool) -> Columns:
+def _lead_test(of_signals: bool) -> Fields:
     """A signal is spread over its credible set, so a part of it can lie inside."""
     counts = [("leads", INTEGER), ("leads_inside", DOUBLE if of_signals else INTEGER)]
     return [*counts, *columns(DOUBLE, "leads_expected fold p_value q_value"), ("significant", FLAG)]

@@ -11,10 +11,10 @@ TEXT, INTEGER, FLAG = pa.string(), pa.int64(), pa.bool_()
 SINGLE, DOUBLE = pa.float32(), pa.float64()
 """Seven digits are plenty for an estimate, but a p-value needs the range of a double."""
 
-Columns = list[tuple[str, pa.DataType]]
+Fields = list[tuple[str, pa.DataType]]
 
 
-def columns(kind: pa.DataType, names: str) -> Columns:
+def columns(kind: pa.DataType, names: str) -> Fields:
     return [(name, kind) for name in names.split()]
 
 
@@ -22,7 +22,7 @@ def per_type(prefix: str, cell_types: Sequence[str]) -> list[str]:
     return [f"{prefix}_{cell_type}" for cell_type in cell_types]
 
 
-def estimates(cell_types: Sequence[str], prefixes: str) -> Columns:
+def estimates(cell_types: Sequence[str], prefixes: str) -> Fields:
     """A column for each prefix and cell type."""
     return [(name, SINGLE) for prefix in prefixes.split() for name in per_type(prefix, cell_types)]
 
@@ -32,20 +32,15 @@ def covariance_columns(n_types: int) -> list[str]:
     return [f"cov_{i}_{j}" for i in range(n_types) for j in range(i + 1)]
 
 
-_VARIANT = [*columns(TEXT, "variant_id chrom"), ("pos", INTEGER), *columns(TEXT, "ref alt")]
-PAIR_IDENTITY = [
-    *columns(TEXT, "cpg_id cpg_chrom"),
-    ("cpg_pos", INTEGER),
-    *_VARIANT,
-    ("distance", INTEGER),
-    ("af", SINGLE),
-]
+CPG = [*columns(TEXT, "cpg_id cpg_chrom"), ("cpg_pos", INTEGER)]
+VARIANT = [*columns(TEXT, "variant_id chrom"), ("pos", INTEGER), *columns(TEXT, "ref alt")]
+PAIR_IDENTITY = [*CPG, *VARIANT, ("distance", INTEGER), ("af", SINGLE)]
 _TESTS = [
     ("n", INTEGER),
     *columns(DOUBLE, "p_any neg_log10_p p_joint p_bulk"),
     *columns(SINGLE, "beta_bulk se_bulk"),
 ]
-_CPG = [
+_CPG_STATS = [
     *columns(TEXT, "cpg_id chrom"),
     ("cpg_pos", INTEGER),
     ("status", TEXT),
@@ -58,7 +53,7 @@ _CPG = [
     ("variant_at_cpg", FLAG),
 ]
 
-VARIANTS = pa.schema([*_VARIANT, ("af", SINGLE)])
+VARIANTS = pa.schema([*VARIANT, ("af", SINGLE)])
 DROPPED_VARIANTS = pa.schema([("chrom", TEXT), ("pos", INTEGER), ("reason", TEXT)])
 HISTOGRAM = pa.schema([("test", TEXT), ("neg_log10_p", DOUBLE), ("count", INTEGER)])
 SAMPLE_SCORES = pa.schema(
@@ -66,7 +61,7 @@ SAMPLE_SCORES = pa.schema(
 )
 CPGS = pa.schema(
     [
-        *_CPG,
+        *_CPG_STATS,
         *columns(DOUBLE, "p_cpg q_value"),
         ("significant", FLAG),
         ("q_bulk", DOUBLE),
@@ -117,10 +112,10 @@ def evidence(cell_types: Sequence[str], sorted_cells: bool) -> pa.Schema:
 
 
 def cpg_stats(cell_types: Sequence[str]) -> pa.Schema:
-    return pa.schema([*_CPG, *estimates(cell_types, "level")])
+    return pa.schema([*_CPG_STATS, *estimates(cell_types, "level")])
 
 
-def effects(cell_types: Sequence[str]) -> Columns:
+def effects(cell_types: Sequence[str]) -> Fields:
     """What scan/effects.py makes of a pair's evidence."""
     return [
         *columns(TEXT, "verdict confined_to"),

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from hbiqtl.store.schemas import (
+    CPG,
     DOUBLE,
     FLAG,
     INTEGER,
     SINGLE,
     TEXT,
+    VARIANT,
     columns,
+    effects,
     estimates,
     per_type,
 )
@@ -23,17 +26,11 @@ MIN_PIP = 1e-6
 
 GROUP_ROWS = 4_000
 """Few enough signals that looking one up reads little else."""
+SET_GROUP_ROWS = 8 * GROUP_ROWS
+"""A search by variant opens every group of the credible sets, of about eight rows a signal."""
 
 
-def group_rows(table: str) -> int:
-    """A search by variant opens every group of the credible sets, of about eight rows a signal."""
-    return GROUP_ROWS * (8 if table == "credible_sets" else 1)
-
-
-_CPG = [*columns(TEXT, "cpg_id cpg_chrom"), ("cpg_pos", INTEGER)]
-_VARIANT = [*columns(TEXT, "variant_id chrom"), ("pos", INTEGER), *columns(TEXT, "ref alt")]
-
-CREDIBLE_SETS = pa.schema([*_CPG, ("signal", INTEGER), *_VARIANT, *columns(SINGLE, "af pip")])
+CREDIBLE_SETS = pa.schema([*CPG, ("signal", INTEGER), *VARIANT, *columns(SINGLE, "af pip")])
 """A row for each variant in a signal's 95% set, the likeliest first."""
 
 SIGNAL_VARIANTS = pa.schema(
@@ -60,25 +57,19 @@ def signals(cell_types: Sequence[str]) -> pa.Schema:
     """`log_bf` is that of the mean Bayes factor of the `n_variants` in the CpG's window."""
     return pa.schema(
         [
-            *_CPG,
+            *CPG,
             ("gene", TEXT),
             ("q_value", DOUBLE),
             ("signal", INTEGER),
-            *_VARIANT,
+            *VARIANT,
             ("distance", INTEGER),
             *columns(SINGLE, "af pip"),
             ("credible_size", INTEGER),
             *columns(DOUBLE, "p_any neg_log10_p"),
             ("variance_explained", SINGLE),
-            *columns(TEXT, "verdict confined_to"),
-            ("verdict_prob", SINGLE),
-            ("outside_saturated", FLAG),
-            ("p_heterogeneity", DOUBLE),
-            ("pattern", TEXT),
-            *columns(SINGLE, "pattern_prob points_bulk points_se_bulk"),
-            *estimates(cell_types, "points points_sd beta sd lfsr level"),
-            ("under_probe", FLAG),
-            ("in_reference", FLAG),
+            *effects(cell_types),
+            *estimates(cell_types, "level"),
+            *columns(FLAG, "under_probe in_reference"),
             *columns(SINGLE, "beta_bulk se_bulk purity log_bf"),
             *columns(INTEGER, "n n_variants"),
         ]

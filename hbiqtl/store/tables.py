@@ -20,6 +20,8 @@ from hbiqtl.store.schemas import per_type
 STAMP = b"hbiqtl_format_version"
 SEARCHED = ("cpg_id", "chrom", "pos", "cpg_chrom", "cpg_pos")
 """Each row group records their range, so that a reader can pass over it."""
+Columns = dict[str, Any]
+"""By name, as `table_of` takes them."""
 _Single = str | int | float | np.generic | None
 
 

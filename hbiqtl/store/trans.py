@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from hbiqtl.store.schemas import (
+    CPG,
     DOUBLE,
     FLAG,
     INTEGER,
-    PAIR_IDENTITY,
     SINGLE,
     TEXT,
+    VARIANT,
     columns,
     effects,
     estimates,
@@ -20,7 +21,9 @@ from hbiqtl.store.schemas import (
 def trans(cell_types: Sequence[str]) -> pa.Schema:
     return pa.schema(
         [
-            *(column for column in PAIR_IDENTITY if column[0] != "distance"),
+            *CPG,
+            *VARIANT,
+            ("af", SINGLE),
             ("n", INTEGER),
             *columns(DOUBLE, "p_bulk neg_log10_p"),
             *columns(SINGLE, "beta_bulk se_bulk"),

@@ -50,7 +50,8 @@ def write_tables(run: RunFolder) -> dict:
     with run.stage("finemap", Finemap(run=run.path), ["call"]) as draft:
         for name, table in tables.items():
             with parquet_writer(draft.path(f"{name}.parquet"), table.schema) as writer:
-                writer.write_table(table, schemas.group_rows(name))
+                is_sets = name == "credible_sets"
+                writer.write_table(table, schemas.SET_GROUP_ROWS if is_sets else schemas.GROUP_ROWS)
     return tables["credible_sets"][len(owner) // 2 :][:1].to_pylist()[0]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from hbiqtl.models.attribution import CALL_LFSR
-from hbiqtl.models.attribution.model import Attribution, Estimates
+from hbiqtl.models.attribution.model import Attribution, Unshrunk
 from hbiqtl.models.attribution.patterns import CONFINED, SHARED, Patterns, judge
 from hbiqtl.models.scale import m_values, mixing_divisor, to_mixing_scale
 from hbiqtl.models.scan.association import associate
@@ -113,13 +113,13 @@ def draw_leads(scenario, data, seed):
         beta += planted @ true.T * (g - 2 * chance)
         parts.append(estimate(design, beta, g, planted))
     b, v, truth = (np.concatenate(part)[: scenario.leads] for part in zip(*parts, strict=True))
-    estimates, w = Estimates(b, v), given.mean(axis=0)
+    estimates, w = Unshrunk(b, v), given.mean(axis=0)
     if scenario.sorted_cells:
         # Each donor is as noisy as a person of the bulk, and the platform's effects are larger.
         se = np.full(b.shape, np.nan)
         se[:, SORTED] = np.sqrt(v @ w @ w * scenario.people / SORTED_DONORS)[:, None]
         measured = truth + se * rng.normal(size=b.shape)
-        estimates = Estimates(b, v, 1.3 * np.stack([measured, se], axis=1))
+        estimates = Unshrunk(b, v, 1.3 * np.stack([measured, se], axis=1))
     return estimates, truth, w, Patterns.of(len(w), clades)
 
 

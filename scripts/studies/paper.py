@@ -16,7 +16,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 from threadpoolctl import threadpool_limits
 
-from hbiqtl.models.attribution.model import Attribution, Estimates
+from hbiqtl.models.attribution.model import Attribution, Unshrunk
 from hbiqtl.models.attribution.patterns import Patterns
 from hbiqtl.models.priors.adjustment import Adjustment, prior_moments
 from hbiqtl.models.priors.correlation import prior_correlations
@@ -140,7 +140,7 @@ def analyse(design, dosages, bulk, sorted_cells):
     b, v = fit.beta * sd, fit.covariance * sd[:, :, None] ** 2
     # No pair was selected as significant here, so the mixture needs a null pattern.
     patterns, w = Patterns.of(design.n_types, [()]), design.proportions.mean(axis=1)
-    for estimates in (Estimates(b, v), Estimates(b, v, np.stack([b_seq * sd, se_seq * sd], 1))):
+    for estimates in (Unshrunk(b, v), Unshrunk(b, v, np.stack([b_seq * sd, se_seq * sd], 1))):
         found = Attribution.learn(estimates, patterns, w).posterior(estimates)
         yield found.mean, by_mean_lfsr(found.lfsr)
 
@@ -160,7 +160,7 @@ def from_sorted_cells(values, genotypes):
     priors = []
     for adjustments in ([Adjustment(count)] * len(types), by_rank):
         weights = np.column_stack([e.weights(a) for e, a in zip(effects, adjustments, strict=True)])
-        priors.append(emiwls.Prior(*prior_moments(weights, beta, se), r, cpg))
+        priors.append(emiwls.HbiPrior(*prior_moments(weights, beta, se), r, cpg))
     return priors, beta, np.column_stack([e.likelihood_se() for e in effects])
 
 

@@ -114,7 +114,10 @@ def test_a_job_of_a_replaced_scan_publishes_nothing(cohort, run):
     assert stale.scan
     hbiqtl(*cohort.fit(run, "--window", 1000, "--overwrite", "--jobs", 1))
     before = contents(run)
-    with pytest.raises(InputError, match="replaced"), stale.scanned.writing(0, {"pairs": BULK}):
+    with (
+        pytest.raises(InputError, match="replaced"),
+        stale.scanned.writing(0, {"pairs": BULK}, "job"),
+    ):
         pass
     assert contents(run) == before
 

@@ -66,8 +66,8 @@ def test_any_region_is_as_the_files_give_it(study, monkeypatch):
     shutil.rmtree(study / "run.cache")
     run, rng = OpenRun.of(study / "run", MovedInputs()), np.random.default_rng(0)
     files = inspect_genotypes([study / "genotypes.vcf.gz"])
-    reader = open_genotypes(files, None, run.folder.scan["samples"], run.settings)
-    stored = genotypes.StoredGenotypes(run.sources, run.settings, run.folder.scan["samples"])
+    reader = open_genotypes(files, None, run.folder.scan["samples"], run.folder.settings)
+    stored = genotypes.StoredGenotypes(run.sources, run.folder.settings, run.folder.scan["samples"])
     for start, end in np.sort(rng.integers(4_200_000, size=(20, 2))).tolist():
         ours, theirs = stored.read("2", start, end), reader.read("2", start, end)
         assert ours.ids.equals(theirs.ids) and np.array_equal(ours.dosages, theirs.dosages)

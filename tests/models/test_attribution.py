@@ -8,7 +8,7 @@ from scipy import stats
 from hbiqtl.models.attribution.kernels import PRODUCTS, Plan
 from hbiqtl.models.attribution.leakage import Leakage
 from hbiqtl.models.attribution.mixture import Mixture
-from hbiqtl.models.attribution.model import Attribution, Estimates
+from hbiqtl.models.attribution.model import Attribution, Unshrunk
 from hbiqtl.models.attribution.patterns import CONFINED, SHARED, UNRESOLVED, Patterns, judge
 from hbiqtl.models.scan.multiple_testing import bh_q_values, pair_level
 from hbiqtl.scan.effects import EffectModel, Evidence
@@ -33,7 +33,7 @@ def leads(people=3000, count=1200, error="none", graded=False, seed=1):
     leak, unit = np.linalg.lstsq(given, true)[0], np.linalg.inv(given.T @ given)
     sd = rng.uniform(0.5, 1.5, (count, 1))
     b = truth @ leak.T + sd * rng.multivariate_normal(np.zeros(6), unit, count)
-    return Estimates(b, sd[:, :, None] ** 2 * unit), truth, given.mean(axis=0), leak
+    return Unshrunk(b, sd[:, :, None] ** 2 * unit), truth, given.mean(axis=0), leak
 
 
 def rates(estimates, truth, w):
@@ -135,7 +135,7 @@ def test_sorted_cells_add_calls_and_no_false_ones():
 def test_huge_effects_stay_finite_in_any_unit(unit):
     (b, v, _), _, w, _ = leads(count=50)
     b[0] = [300, -200, 0, 1000, 0, 0]
-    estimates = Estimates(b * unit, v * unit**2)
+    estimates = Unshrunk(b * unit, v * unit**2)
     found = Attribution.learn(estimates, PATTERNS, w).posterior(estimates)
     assert (np.abs(found.mean[0] / unit - b[0]) < 2 * found.sd[0] / unit).all()
     assert (found.sd[0] / unit < 150).all()

@@ -134,7 +134,7 @@ def test_hbi_matches_the_augmented_regression(types, sorted_cells):
     if sorted_cells:
         mean = rng.normal(0, 0.5, (6, types)) * (rng.random((6, types)) < 0.5)
         correlation = np.array([np.corrcoef(rng.normal(size=(types, 30))) for _ in range(2)])
-        prior = emiwls.Prior(mean, (mean / 3) ** 2, correlation, c.cpg)
+        prior = emiwls.HbiPrior(mean, (mean / 3) ** 2, correlation, c.cpg)
     found = emiwls.fit_hbi(problems(c), b, 1e-4, prior)
     for i, (j, v) in c.pairs:
         extra = (prior.mean[i], prior.variance[i], prior.correlation[j]) if prior else ()

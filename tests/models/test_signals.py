@@ -18,8 +18,8 @@ from hbiqtl.models.signals.bayes_factors import (
 from hbiqtl.models.signals.conditional import estimate_given, next_variant
 from hbiqtl.models.signals.normal_equations import unknown_grams
 from hbiqtl.models.signals.search import find_signals, purity
-from hbiqtl.models.signals.single_effects import Priors, SingleEffects
-from hbiqtl.models.signals.window import Columns, Window, lead_correlations
+from hbiqtl.models.signals.single_effects import SignalPriors, SingleEffects
+from hbiqtl.models.signals.window import LocusColumns, Window, lead_correlations
 from tests.cohorts import linked_genotypes
 from tests.reference import scan as plain_scan
 from tests.reference import signals as plain
@@ -38,9 +38,9 @@ def locus(seed, n=300, count=200, twins=0, shares=(6, 3, 2), genotypes=None):
     phi[pairs[:, 0], pairs[:, 1]] = phi[pairs[:, 1], pairs[:, 0]] = 1
     design = make_design(w).with_covariates(x)[0].with_relatives(pairs, np.ones(twins))
     dosages = make_dosages(design, g)
-    window = Window(design, dosages, Columns.of(dosages), 0, len(g))
+    window = Window(design, dosages, LocusColumns.of(dosages), 0, len(g))
     own = SimpleNamespace(rng=rng, g=g.astype(float), w=w, x=x, twins=twins, window=window)
-    own.phi, own.priors = phi if twins else None, Priors.of(PRIOR, design)
+    own.phi, own.priors = phi if twins else None, SignalPriors.of(PRIOR, design)
     return own
 
 
@@ -184,7 +184,7 @@ def test_ld_and_purity_are_the_plain_correlations_where_variants_repeat():
     whole, r = locus(10, genotypes=g).window, np.corrcoef(g)
     copies = [(g == row).all(axis=1).argmax() for row in g]
     assert whole.dosages.first_copies().tolist() == copies
-    columns = Columns.of(whole.dosages)
+    columns = LocusColumns.of(whole.dosages)
     windows = [Window(whole.design, whole.dosages, columns, v, v + 70) for v in range(0, 80, 10)]
     leads = [rng.integers(window.first, window.stop) for window in windows]
     each = lead_correlations(windows, columns, leads, 127)
@@ -199,7 +199,7 @@ def test_a_window_knows_nothing_of_copies_and_signals_outside_it():
     g = linked_genotypes(rng, 90, 300)[rng.integers(90, size=200)]
     own, alone = locus(11, genotypes=g), locus(11, genotypes=g[70:130].copy())
     design, dosages = own.window.design, own.window.dosages
-    own.window = Window(design, dosages, Columns.of(dosages), 70, 130)
+    own.window = Window(design, dosages, LocusColumns.of(dosages), 70, 130)
     for trial in range(10):
         y = draw(own, {100: [1, 1, 1], trial: [2, 2, 2]})
         found, expected = model_of(own, y).fit(100, []), model_of(alone, y).fit(30, [])

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,7 +20,6 @@ from hbiqtl.store.folder import Folder
 from tests.crashes import crash_states
 
 
-@dataclass(frozen=True, kw_only=True)
 class Toy(Overwriting):
     level: int = setting(1, help="")
     source: Path | None = setting(None, reads=True, help="")

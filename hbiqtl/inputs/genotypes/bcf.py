@@ -93,10 +93,8 @@ class _IndexedBcf:
         self.contigs = [one for one in map(str, checked.index or ()) if any(checked.fetch(one))]
 
     def _open(self) -> tuple[cyvcf2.VCF, _Checked]:
-        checked, file = (
-            _Checked(str(self._path), index_filename=self._index),
-            cyvcf2.VCF(self._path),
-        )
+        checked = _Checked(str(self._path), index_filename=self._index)
+        file = cyvcf2.VCF(self._path)
         file.set_index(self._index)
         return file, checked
 

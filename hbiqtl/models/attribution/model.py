@@ -24,7 +24,7 @@ patterns' probabilities, and so the verdicts, give them all of it.
 """
 
 
-class Estimates(NamedTuple):
+class Unshrunk(NamedTuple):
     """Unshrunk effects, per SD of the dosage."""
 
     b: np.ndarray
@@ -32,10 +32,10 @@ class Estimates(NamedTuple):
     sorted_cells: np.ndarray | None = None
     """(pairs, 2, types): their effects and standard errors; NaN for a type without data."""
 
-    def take(self, rows: np.ndarray | slice) -> "Estimates":
-        return Estimates(*(field[rows] for field in self if field is not None))
+    def take(self, rows: np.ndarray | slice) -> "Unshrunk":
+        return Unshrunk(*(field[rows] for field in self if field is not None))
 
-    def thinned(self, most: int) -> "Estimates":
+    def thinned(self, most: int) -> "Unshrunk":
         return self.take(slice(None, None, -(-len(self.b) // most)))
 
     def heterogeneity(self) -> np.ndarray:
@@ -71,7 +71,7 @@ class Attribution:
 
     @classmethod
     def learn(
-        cls, leads: Estimates, patterns: Patterns, mean_proportions: np.ndarray, overlap: float = 0
+        cls, leads: Unshrunk, patterns: Patterns, mean_proportions: np.ndarray, overlap: float = 0
     ) -> "Attribution":
         leakage = Leakage.none(leads.v, mean_proportions)
         mixture = Mixture.even(leads.b, leakage.with_slack(leads.b, leads.v), patterns)
@@ -89,7 +89,7 @@ class Attribution:
             model = replace(model, platform=estimate_platform(*sources))
         return replace(model, mixture=mixture.fitted(*model._corrected(leads.thinned(most))))
 
-    def posterior(self, estimates: Estimates) -> Posterior:
+    def posterior(self, estimates: Unshrunk) -> Posterior:
         found, patterns = self._plan.sums(*self._corrected(estimates)), self.mixture.patterns
         sd = np.sqrt(np.maximum(np.einsum("ikk->ik", found.square) - found.mean**2, 0))
         signs = np.minimum(found.positive, found.negative)
@@ -125,7 +125,7 @@ class Attribution:
         families = self.mixture.patterns.families
         return np.where(np.bincount(families)[families] > 1, FAMILY_SHARE, 1)
 
-    def _corrected(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+    def _corrected(self, estimates: Unshrunk) -> tuple[np.ndarray, np.ndarray]:
         """What bulk and sorted cells say of beta~. Sorted cells are free of the leakage."""
         b, s = self.leakage.undone(estimates.b, estimates.v)
         if self.platform is not None and estimates.sorted_cells is not None:

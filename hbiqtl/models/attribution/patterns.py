@@ -11,7 +11,7 @@ SHARED, CONFINED, UNRESOLVED = range(3)
 SURE = 0.9
 MAX_BRANCHES = 7
 
-Group = tuple[int, ...]
+Members = tuple[int, ...]
 
 
 class Verdicts(NamedTuple):
@@ -69,13 +69,13 @@ def judge(within: np.ndarray, everywhere: np.ndarray) -> Verdicts:
     )
 
 
-def _distinct(groups: Iterable[Sequence[int]]) -> list[Group]:
+def _distinct(groups: Iterable[Sequence[int]]) -> list[Members]:
     return sorted(dict.fromkeys(tuple(sorted(group)) for group in groups), key=len)
 
 
-def _branches(nodes: list[Group]) -> list[Group]:
+def _branches(nodes: list[Members]) -> list[Members]:
     """The types; if they are too many, the smallest clades stand for theirs."""
-    branches: list[Group] = [node for node in nodes if len(node) == 1]
+    branches: list[Members] = [node for node in nodes if len(node) == 1]
     for node in nodes[len(branches) : -1]:
         if len(branches) > MAX_BRANCHES:
             branches = [node, *(branch for branch in branches if branch[0] not in node)]
@@ -84,5 +84,5 @@ def _branches(nodes: list[Group]) -> list[Group]:
     return branches
 
 
-def _flags(groups: Sequence[Group], n_types: int) -> np.ndarray:
+def _flags(groups: Sequence[Members], n_types: int) -> np.ndarray:
     return np.array([[k in group for k in range(n_types)] for group in groups])

@@ -21,7 +21,7 @@ MAX_R2 = 0.2
 BLOCK_ROWS = 256
 
 
-class Components(NamedTuple):
+class PrincipalComponents(NamedTuple):
     scores: np.ndarray
     """(people, components), each with an SD of 1."""
     strength: np.ndarray
@@ -86,7 +86,7 @@ def principal_components(
     fitted: np.ndarray,
     count: int,
     free_share: float = 1,
-) -> Components:
+) -> PrincipalComponents:
     """The first `count` components, or as many as there are, from two passes over the rows.
 
     read: gives standardised rows, with a column for everyone. locus: a label for each row.
@@ -126,7 +126,9 @@ def principal_components(
     scale = np.sign(scores[np.abs(scores).argmax(axis=0), np.arange(count)]) / (
         scores.std(axis=0) + 1e-30
     )
-    return Components((scores - scores.mean(axis=0)) * scale, strength, np.concatenate(loadings))
+    return PrincipalComponents(
+        (scores - scores.mean(axis=0)) * scale, strength, np.concatenate(loadings)
+    )
 
 
 def _leading(products: np.ndarray, weight: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from hbiqtl.accelerate import kernel
 from hbiqtl.models.downstream.clump import unit_dosages
+from hbiqtl.models.kernels.small_matrices import paired_dots
 
 SIGNIFICANT_BELOW = 0.05
 _BLOCK = 128
@@ -45,23 +45,12 @@ def proxy_candidates(
         rows, columns = np.nonzero(rough > np.sqrt(min_r2) - 1e-4)
         found.append(np.array([wanted[block][rows], columns + low]))
     target, proxy = np.concatenate(found, axis=1)
-    r = np.clip(_correlations(units, target, proxy), -1, 1)
+    r = np.clip(paired_dots(units, target, units, proxy), -1, 1)
     order = np.lexsort(
         (proxy, np.abs(positions[proxy] - positions[target]), -(r**2).round(9), target)
     )
     order = order[r[order] ** 2 > min_r2]
     return target[order], proxy[order], r[order]
-
-
-@kernel
-def _correlations(units: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    r = np.empty(len(one))
-    for pair in range(len(one)):
-        x, y, total = units[one[pair]], units[other[pair]], 0.0
-        for i in range(len(x)):
-            total += x[i] * y[i]
-        r[pair] = total
-    return r
 
 
 def marginal_effects(
@@ -77,8 +66,8 @@ def marginal_effects(
     It takes up each of its CpG's signals as far as it is in LD with them. The last four have an
     entry for each such signal: whose it is, its lead, and its effect given the others, with an SD.
     """
-    spread = dosages.std(axis=1)
-    r = _correlations(unit_dosages(dosages), variant[owner], lead)
+    spread, units = dosages.std(axis=1), unit_dosages(dosages)
+    r = paired_dots(units, variant[owner], units, lead)
     slope = r * spread[lead] / spread[variant[owner]]
     return np.bincount(owner, slope * beta), np.sqrt(np.bincount(owner, (slope * sd) ** 2))
 

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+
+from hbiqtl.models.kernels.tiles import Tile, tile
 
 WIDTH = 16
 """Wider than a register, so that one half computes while the other waits for a division."""
@@ -136,26 +137,16 @@ def unrolled(function: Callable[..., Any]) -> Any:
     further arguments are passed on: an integer can name a row, and a float fills every lane.
     """
 
-    @intrinsic
-    def call(context: Any, array: Any, sized: Any, *numbers: Any) -> Any:
-        def generate(target: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-            data = target.make_array(array)(target, builder, values[0]).data
-            given = (builder.extract_value(values[2], i) for i in range(len(numbers)))
-            function(Rows(builder, data), len(sized), *(_spread(builder, one) for one in given))
-            return target.get_dummy_value()
+    def code(own: Tile) -> None:
+        (kind, array), sized, *numbers = own.arguments
+        assert kind == types.float64[:, ::1]
+        given = (
+            Lanes(own.builder, own.repeat(one, WIDTH)) if one.type == ir.DoubleType() else one
+            for one in numbers
+        )
+        function(Rows(own.builder, array.data), len(sized.type), *given)
 
-        assert array == types.float64[:, ::1]
-        return types.none(array, sized, types.StarArgTuple.from_types(numbers)), generate
-
-    return call
-
-
-def _spread(builder: ir.IRBuilder, number: ir.Value) -> Lanes | ir.Value:
-    if number.type != ir.DoubleType():
-        return number
-    first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-    zeros = ir.VectorType(ir.IntType(32), WIDTH)(None)
-    return Lanes(builder, builder.shuffle_vector(first, first, zeros))
+    return tile(code)
 
 
 @functools.cache

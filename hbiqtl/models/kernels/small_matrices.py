@@ -85,6 +85,18 @@ def row_dots(vector: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
+def paired_dots(a: np.ndarray, i: np.ndarray, b: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """a[i[k]] . b[j[k]] for each k."""
+    out = np.empty(len(i))
+    for k in range(len(i)):
+        x, y, total = a[i[k]], b[j[k]], 0.0
+        for t in range(len(x)):
+            total += x[t] * y[t]
+        out[k] = total
+    return out
+
+
+@kernel
 def add_product(out: np.ndarray, sign: float, weights: np.ndarray, rows: np.ndarray) -> None:
     """out += sign * weights @ rows."""
     _product(out, np.bool_(True), sign, weights, rows)
@@ -197,6 +209,20 @@ def add_related(
                 total += a[i, t] * spare[j, t] + spare[i, t] * a[j, t]
             gram[i, j] += total
             gram[j, i] = gram[i, j]
+
+
+@kernel
+def times_related(x: np.ndarray, pairs: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
+    """Fill `out` with Px, for P the off-diagonal part of that Phi, and return x'Px."""
+    for t in range(len(out)):
+        out[t] = 0.0
+    total = 0.0
+    for p in range(len(pairs)):
+        one, other, weight = np.uint64(pairs[p, 0]), np.uint64(pairs[p, 1]), weights[p]
+        out[one] += weight * x[other]
+        out[other] += weight * x[one]
+        total += 2 * weight * x[one] * x[other]
+    return total
 
 
 @kernel

@@ -25,7 +25,7 @@ class Tile:
 
     def __init__(self, context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
         self._context, self.builder = context, builder
-        self.arguments = [
+        self.arguments: list[Any] = [
             (kind, context.make_array(kind)(context, builder, value))
             if isinstance(kind, types.Array)
             else value

@@ -33,7 +33,7 @@ def enough_carriers(dosages: np.ndarray, least: int) -> np.ndarray:
     return np.count_nonzero(minor >= 0.5, axis=1) >= max(least, 1)
 
 
-class Effects(NamedTuple):
+class SortedEffects(NamedTuple):
     """One entry a pair, per ALT allele; NaN where the pair cannot be estimated."""
 
     beta: np.ndarray
@@ -77,10 +77,10 @@ class SortedType:
         """(cpgs, donors), with 0 at gaps and untested CpGs."""
         return np.where(self.df[:, None] > 0, self.responses.residuals[:, 0], 0)
 
-    def effects(self, dosages: np.ndarray, cpg: np.ndarray, variant: np.ndarray) -> Effects:
+    def effects(self, dosages: np.ndarray, cpg: np.ndarray, variant: np.ndarray) -> SortedEffects:
         beta, se = np.full((2, 2, len(cpg)), np.nan)
         _regress(self.design.basis, self.responses, self.df, dosages, cpg, variant, beta, se)
-        return Effects(beta, se, self.df[cpg])
+        return SortedEffects(beta, se, self.df[cpg])
 
     def count_tests(self, first: np.ndarray, stop: np.ndarray) -> int:
         """CpG j meets variants first[j]:stop[j], both ascending in j; here and below."""

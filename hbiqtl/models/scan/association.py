@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hbiqtl.accelerate import kernel
-from hbiqtl.models.kernels.small_matrices import aligned_zeros, dots, product, sum_squares
+from hbiqtl.models.kernels.small_matrices import (
+    aligned_zeros,
+    dots,
+    product,
+    sum_squares,
+    times_related,
+)
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages, centre
 from hbiqtl.models.scan.responses import Responses
@@ -138,15 +144,10 @@ def corrected_r2(
 @kernel
 def _third_cumulant(design: Design, o: np.ndarray, shared: np.ndarray) -> float:
     """Of o'x, for dosages x of skewness 1. Relatives share alleles, so twins act as one person."""
-    for t in range(len(o)):
-        shared[t] = o[t]
-    for p in range(len(design.related)):
-        one, other = np.uint64(design.related[p, 0]), np.uint64(design.related[p, 1])
-        shared[one] += design.relationship[p] * o[other]
-        shared[other] += design.relationship[p] * o[one]
+    times_related(o, design.related, design.relationship, shared)
     total = 0.0
     for t in range(len(o)):
-        total += o[t] * shared[t] * shared[t]
+        total += o[t] * (o[t] + shared[t]) ** 2
     return total
 
 

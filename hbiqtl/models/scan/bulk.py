@@ -11,8 +11,10 @@ from hbiqtl.accelerate import kernel
 from hbiqtl.models.kernels.small_matrices import (
     add_product,
     dots,
+    paired_dots,
     product,
     row_dots,
+    times_related,
     zero_columns,
 )
 from hbiqtl.models.scan.association import Tests
@@ -46,22 +48,9 @@ def bulk_only(
     tissue = design._replace(proportions=np.ones((1, design.n_samples)))
     fit = least_squares(tissue, responses, dosages, cpg, variant, np.zeros(len(cpg), bool))
     untested = np.full(len(cpg), np.nan)
-    cross = _cross(responses.residuals, dosages.values, cpg, variant)
+    cross = paired_dots(responses.residuals[:, 0].copy(), cpg, dosages.values, variant)[:, None]
     tests = Tests(cpg, variant, untested, untested, cross)
     return bulk_effects(design, responses, dosages, tests, fit)
-
-
-@kernel
-def _cross(
-    residuals: np.ndarray, values: np.ndarray, cpg: np.ndarray, variant: np.ndarray
-) -> np.ndarray:
-    cross = np.empty((len(cpg), 1))
-    for pair in range(len(cpg)):
-        r, g, total = residuals[cpg[pair], 0], values[variant[pair]], 0.0
-        for i in range(len(r)):
-            total += r[i] * g[i]
-        cross[pair, 0] = total
-    return cross
 
 
 @kernel
@@ -74,12 +63,12 @@ def _among_relatives(
     order: np.ndarray,
 ) -> np.ndarray:
     """Each pair's r'Pr, r'Pz and z'Pz, with P = Phi - I. CpGs without gaps share a variant's z."""
-    rank, n = design.basis.shape
+    (rank, n), related, weights = design.basis.shape, design.related, design.relationship
     out, z = np.empty((3, len(cpg))), np.empty((1, n))
     fitted, whitened = np.empty((1, rank)), np.empty((1, rank))
     relatives_r, rr = np.empty((len(responses.n), n)), np.empty(len(responses.n))
     for j in range(len(rr)):
-        rr[j] = _relate(design, responses.residuals[j, 0], relatives_r[j])
+        rr[j] = times_related(responses.residuals[j, 0], related, weights, relatives_r[j])
     relatives_z, current, zz = np.empty(n), -1, 0.0
     for pair in order:
         j, v = cpg[pair], variant[pair]
@@ -93,21 +82,7 @@ def _among_relatives(
                 product(whitened, responses.gap_whitener[j], fitted)
             add_product(z, -1.0, fitted, design.basis)
             zero_columns(z, gaps)
-            current, zz = -1 if len(gaps) else v, _relate(design, z[0], relatives_z)
+            current, zz = -1 if len(gaps) else v, times_related(z[0], related, weights, relatives_z)
         out[0, pair], out[2, pair] = rr[j], zz
         row_dots(z[0], relatives_r[j : j + 1], out[1, pair : pair + 1])
     return out
-
-
-@kernel
-def _relate(design: Design, x: np.ndarray, out: np.ndarray) -> float:
-    """Fill `out` with Px, and return x'Px."""
-    for t in range(len(out)):
-        out[t] = 0.0
-    total = 0.0
-    for p in range(len(design.related)):
-        one, other, weight = design.related[p, 0], design.related[p, 1], design.relationship[p]
-        out[one] += weight * x[other]
-        out[other] += weight * x[one]
-        total += 2 * weight * x[one] * x[other]
-    return total

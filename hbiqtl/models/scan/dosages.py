@@ -32,12 +32,18 @@ class Dosages(NamedTuple):
 
     def first_copies(self) -> np.ndarray:
         """For each variant, the first with the very same dosages. A third of real calls repeat."""
-        _, first, kind = np.unique(self.fitted[:, 0], return_index=True, return_inverse=True)
-        later = np.flatnonzero(first[kind] != np.arange(len(kind)))
-        later = later[(self.values[later] == self.values[first[kind[later]]]).all(axis=1)]
-        copies = np.arange(len(kind))
-        copies[later] = first[kind[later]]
-        return copies
+        return first_copies(self.fitted[:, 0], self.values)
+
+
+def first_copies(key: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+    """For each row, the first that has its key if that is the same in all arrays; else itself."""
+    _, first, kind = np.unique(key, return_index=True, return_inverse=True)
+    copies = first[kind]
+    later = np.flatnonzero(copies != np.arange(len(key)))
+    for values in arrays:
+        same = (values[later] == values[copies[later]]).all(tuple(range(1, values.ndim)))
+        copies[later[~same]] = later[~same]
+    return copies
 
 
 @kernel

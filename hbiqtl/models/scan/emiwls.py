@@ -41,7 +41,7 @@ class Problems(NamedTuple):
     skip: np.ndarray
 
 
-class Prior(NamedTuple):
+class HbiPrior(NamedTuple):
     """What sorted cells add, per ALT allele."""
 
     mean: np.ndarray
@@ -54,7 +54,7 @@ class Prior(NamedTuple):
     """(pairs,): which R a pair has, such as its CpG's."""
 
 
-class Estimates(NamedTuple):
+class HbiEstimates(NamedTuple):
     beta: np.ndarray
     """(pairs, K), per ALT allele; NaN for skipped pairs."""
     se: np.ndarray
@@ -67,8 +67,8 @@ def default_shrinkage(mean_proportions: np.ndarray) -> np.ndarray:
 
 
 def fit_hbi(
-    problems: Problems, shrinkage: np.ndarray, tolerance: float, prior: Prior | None = None
-) -> Estimates:
+    problems: Problems, shrinkage: np.ndarray, tolerance: float, prior: HbiPrior | None = None
+) -> HbiEstimates:
     count, types = problems.cross.shape
     if prior is not None:
         prior = prior._replace(correlation=np.linalg.inv(prior.correlation))
@@ -77,7 +77,7 @@ def fit_hbi(
     converged = np.ones(count, bool)
     _run(problems, prior, tuple(map(float, shrinkage)), float(tolerance), beta, se, converged)
     beta[:, problems.skip] = se[:, problems.skip] = np.nan
-    return Estimates(beta.T, se.T, converged)
+    return HbiEstimates(beta.T, se.T, converged)
 
 
 # WIDTH pairs' state is a (rows, WIDTH) array: these five rows, and then those of `_rows`.
@@ -157,7 +157,7 @@ _correlated_step = unrolled(functools.partial(_iterate, correlated=True))
 @kernel
 def _run(
     problems: Problems,
-    prior: Prior | None,
+    prior: HbiPrior | None,
     shrinkage: Any,
     tolerance: float,
     beta: np.ndarray,

@@ -23,7 +23,7 @@ WEIGHT_STEPS = 1024
 """Weights are rounded, so that sums are exact and variants in perfect LD count once."""
 
 
-class Calls(NamedTuple):
+class PackedCalls(NamedTuple):
     """Dosages rounded to -1, 0 or 1 about the heterozygote, so that swapping alleles negates."""
 
     homozygous: np.ndarray
@@ -43,7 +43,7 @@ def count_tests(
 
 
 @kernel
-def pack_calls(values: np.ndarray) -> Calls:
+def pack_calls(values: np.ndarray) -> PackedCalls:
     count, n = values.shape
     words = (n + 63) // 64
     homozygous, alt = np.empty((words, count), np.uint64), np.empty((words, count), np.uint64)
@@ -61,11 +61,13 @@ def pack_calls(values: np.ndarray) -> Calls:
         total[v] = signed
         if n * squares > signed * signed:
             scale[v] = 1 / math.sqrt(n * squares - signed * signed)
-    return Calls(homozygous, alt, total, scale, n)
+    return PackedCalls(homozygous, alt, total, scale, n)
 
 
 @kernel
-def call_correlations(calls: Calls, v: int, low: int, sums: np.ndarray, out: np.ndarray) -> None:
+def call_correlations(
+    calls: PackedCalls, v: int, low: int, sums: np.ndarray, out: np.ndarray
+) -> None:
     """Fill `out` with the |correlation| of variant v with those from `low` on. sums: spare."""
     for u in range(len(out)):
         sums[u] = 0
@@ -95,7 +97,7 @@ def residual_correlation(these: Dosages, u: int, those: Dosages, v: int) -> floa
 
 @kernel
 def _count(
-    calls: Calls, dosages: Dosages, first: np.ndarray, stop: np.ndarray, z: float
+    calls: PackedCalls, dosages: Dosages, first: np.ndarray, stop: np.ndarray, z: float
 ) -> np.ndarray:
     partner, weight = np.full(len(calls.total), -1), np.empty(len(calls.total), np.int64)
     sums, near = np.empty(NEIGHBOURS, np.int64), np.empty(NEIGHBOURS, np.float32)

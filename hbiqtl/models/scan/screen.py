@@ -63,10 +63,8 @@ def screen(
     pairs' R2, which are not corrected for skew.
     """
     cuts = np.sqrt(np.column_stack(least_r2(design, log_p_cut)))
-    per_cpg, rows = (
-        design.n_types + 1,
-        rounded_rows(responses.screen_rows.reshape(-1, design.n_samples)),
-    )
+    per_cpg = design.n_types + 1
+    rows = rounded_rows(responses.screen_rows.reshape(-1, design.n_samples))
     counts = np.zeros((2, N_BINS), np.int64)
     found = np.empty((2, int((stop - first).sum())), np.int64)
     n_found = 0
@@ -140,10 +138,8 @@ def _select(
             near[v] = False
         for test in range(2):
             low, high, values = test * (per_cpg - 1), per_cpg - 1 + test, r2[test, :size]
-            cpg[0], best[0] = (
-                j,
-                first[j] + _fill(own[low:high], offset, scale, values, counts[test]),
-            )
+            cpg[0] = j
+            best[0] = first[j] + _fill(own[low:high], offset, scale, values, counts[test])
             # Correcting only lowers an R2, so the lead's is at least this pair's corrected one.
             exact = pair_products(rows, 0, dosages, cpg, best)
             least = corrected_r2(design, rows, low, high, exact, dosages, cpg, best)[0]

@@ -41,7 +41,7 @@ FIRST_TESTED = 8
 """The exact test takes so many of the best variants first, as one of them mostly passes."""
 
 
-class Estimates(NamedTuple):
+class SignalEstimates(NamedTuple):
     """One entry a pair. Effects are per ALT allele."""
 
     log_p_any: np.ndarray
@@ -178,14 +178,14 @@ def _screen(
 
 def estimate(
     design: Design, responses: Responses, dosages: Dosages, cpg: np.ndarray, variant: np.ndarray
-) -> Estimates:
+) -> SignalEstimates:
     tests = associate(design, responses, dosages, cpg, variant)
     fit = least_squares(design, responses, dosages, cpg, variant, np.ones(len(cpg), bool))
     bulk = bulk_effects(design, responses, dosages, tests, fit)
     explained = _explained(
         *fit[:2], fit.beta, responses.residuals, responses.n - responses.rank, cpg
     )
-    return Estimates(tests.log_p_any, *bulk, fit.beta, fit.covariance, explained)
+    return SignalEstimates(tests.log_p_any, *bulk, fit.beta, fit.covariance, explained)
 
 
 @kernel
@@ -210,7 +210,7 @@ def _explained(
 
 def estimate_given(
     window: Window, m_scale: np.ndarray, mixing: np.ndarray, variant: int, given: Sequence[int]
-) -> Estimates:
+) -> SignalEstimates:
     """A variant's part of the fit of all these variants together."""
     values, others = window.dosages.values, np.array(given, np.int64)
     design, responses = _model_given(window.design, values, others, m_scale, mixing)

@@ -17,6 +17,7 @@ from hbiqtl.models.kernels.small_matrices import (
     copy_rows,
     scale_columns,
     sum_squares,
+    times_related,
 )
 from hbiqtl.models.scan.design import Design, relationship_scale
 from hbiqtl.models.scan.responses import Responses
@@ -44,7 +45,7 @@ NEGLIGIBLE_LOG_BF = 20.0
 """A variant this far below the best has a pip of 0."""
 
 
-class Priors(NamedTuple):
+class SignalPriors(NamedTuple):
     rough: RoughPrior
     exact: Prior
     weights: np.ndarray
@@ -53,7 +54,7 @@ class Priors(NamedTuple):
     """What that z is multiplied by, to give the bulk's u."""
 
     @classmethod
-    def of(cls, prior: Prior, design: Design) -> "Priors":
+    def of(cls, prior: Prior, design: Design) -> "SignalPriors":
         rough = RoughPrior.of(prior.reduced(0), design.proportions @ design.proportions.T)
         weights, to_bulk = rough.whitener @ design.proportions, np.linalg.inv(rough.whitener).sum(0)
         return cls(rough, prior.reduced(EXACT_COMPONENTS), weights, to_bulk)
@@ -75,7 +76,12 @@ class SingleEffects:
     """One CpG, on the mixing scale. Arrays over people are 0 at its gaps."""
 
     def __init__(
-        self, window: Window, responses: Responses, cpg: int, grams: np.ndarray, priors: Priors
+        self,
+        window: Window,
+        responses: Responses,
+        cpg: int,
+        grams: np.ndarray,
+        priors: SignalPriors,
     ) -> None:
         self.window, self._exact = window, priors.exact
         design, observed = window.design, int(responses.n[cpg])
@@ -133,7 +139,10 @@ def _rough_fit(
     terms = orthonormal_terms(values, variants, weights, basis)
     given, own = terms[:-types], terms[-types:]
     r, error = without_outliers(y, observed, basis, given, own, squares[lead])
-    left = max(_error_squares(error, *relatives), 1e-8 * sum_squares(y))
+    # Relatives widen the error as they do the bulk effect's variance.
+    (related, relationship, scale), left = relatives, sum_squares(error)
+    among = times_related(error, related, relationship, np.empty(n)) if len(related) else 0.0
+    left = max(left, (left + among) * scale, 1e-8 * sum_squares(y))
     variance = left / max(observed - rank - len(terms), 1)
 
     rows = np.empty((types + len(variants) - 1, n), np.float32)
@@ -144,17 +153,6 @@ def _rough_fit(
     rivals, z, beta_bulk = _rivals(cross, squares, to_bulk, observed, n, variance, lead)
     largest, each = quadratics(z, variance, log_weights, spreads, axes)
     return given, r, variance, rivals, beta_bulk, largest, each
-
-
-@kernel
-def _error_squares(
-    error: np.ndarray, related: np.ndarray, relationship: np.ndarray, scale: float
-) -> float:
-    """Relatives widen it as they do the bulk effect's variance."""
-    squares, among = sum_squares(error), 0.0
-    for p in range(len(related)):
-        among += 2 * relationship[p] * error[related[p, 0]] * error[related[p, 1]]
-    return max(squares, (squares + among) * scale)
 
 
 @kernel

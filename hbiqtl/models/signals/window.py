@@ -19,14 +19,14 @@ from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages
 
 
-class Columns(NamedTuple):
+class LocusColumns(NamedTuple):
     """A locus's variants, for products. Those with the same dosages share a column."""
 
     rounded: Rounded
     of_variant: np.ndarray
 
     @classmethod
-    def of(cls, dosages: Dosages) -> "Columns":
+    def of(cls, dosages: Dosages) -> "LocusColumns":
         distinct, of_variant = np.unique(dosages.first_copies(), return_inverse=True)
         return cls(rounded_columns(dosages.values[distinct], dosages.mean[distinct]), of_variant)
 
@@ -41,7 +41,7 @@ class Window:
     """A CpG's variants: first:stop of a locus's."""
 
     def __init__(
-        self, design: Design, dosages: Dosages, columns: Columns, first: int, stop: int
+        self, design: Design, dosages: Dosages, columns: LocusColumns, first: int, stop: int
     ) -> None:
         self.design, self.dosages, self.first, self.stop = design, dosages, first, stop
         low, variants, squares, self.places = _own_columns(
@@ -77,7 +77,7 @@ def window_products(rows: np.ndarray, window: WindowColumns) -> np.ndarray:
 
 
 def lead_correlations(
-    windows: Sequence[Window], columns: Columns, leads: Sequence[int], steps: int
+    windows: Sequence[Window], columns: LocusColumns, leads: Sequence[int], steps: int
 ) -> Iterator[np.ndarray]:
     """Each lead's correlation with the variants of its window, in bytes with `steps` for 1."""
     for start in range(0, len(leads), TILE_ROWS):

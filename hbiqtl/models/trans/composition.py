@@ -47,10 +47,8 @@ def composition_share(
     basis = vectors.mT @ others / np.sqrt(values)[:, :, None]
     rows = np.concatenate([residuals[:, None], basis], axis=1)
     rows = np.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % 8)))
-    found, squares = (
-        pair_products(rows, 0, dosages, cpg, variant),
-        dosages.residual_squares[variant],
-    )
+    found = pair_products(rows, 0, dosages, cpg, variant)
+    squares = dosages.residual_squares[variant]
     cross, through = found[:, 0], found[:, 1:]
     explained = (through * np.einsum("jkn,jn->jk", basis, residuals)[cpg]).sum(axis=1)
     return 1 - (cross - explained) / (squares - (through**2).sum(axis=1)) / (cross / squares)

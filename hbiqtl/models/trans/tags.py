@@ -15,7 +15,12 @@ from hbiqtl.models.kernels.products import Rounded, products, rounded_columns
 from hbiqtl.models.kernels.small_matrices import last_largest
 from hbiqtl.models.scan.design import Design
 from hbiqtl.models.scan.dosages import Dosages, make_dosages
-from hbiqtl.models.scan.linkage import Calls, call_correlations, pack_calls, residual_correlation
+from hbiqtl.models.scan.linkage import (
+    PackedCalls,
+    call_correlations,
+    pack_calls,
+    residual_correlation,
+)
 
 REACH = 256
 SLACK = 2.5
@@ -40,10 +45,8 @@ def make_tags(design: Design, dosages: Dosages, p: float, min_r2: float) -> Tags
     """To find the pairs whose bulk test gives `p` or less."""
     founder = _founders(pack_calls(dosages.values), dosages, np.sqrt(min_r2))
     group = np.unique(founder, return_inverse=True)[1]
-    tags, length = (
-        make_dosages(design, _sums(dosages, founder, group)),
-        dosages.residual_squares**0.5,
-    )
+    tags = make_dosages(design, _sums(dosages, founder, group))
+    length = dosages.residual_squares**0.5
     tag_length, df = tags.residual_squares[group] ** 0.5, design.residual_df
     rho = _correlations(tags, group, dosages)
     r = np.sqrt(betainccinv(0.5, (df - 1) / 2, p))
@@ -57,7 +60,7 @@ def make_tags(design: Design, dosages: Dosages, p: float, min_r2: float) -> Tags
 
 
 @kernel
-def _founders(calls: Calls, dosages: Dosages, min_rho: float) -> np.ndarray:
+def _founders(calls: PackedCalls, dosages: Dosages, min_rho: float) -> np.ndarray:
     """The first variant of each one's group. It founds one, unless an earlier founder will do."""
     founder = np.arange(len(calls.total))
     sums, spare = np.empty(REACH, np.int64), np.empty(REACH, np.float32)

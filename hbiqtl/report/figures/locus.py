@@ -85,11 +85,11 @@ class LocusStatistics:
         dosage = locus.dosages.values[self.variants["row"][index]]
         mean, residual = batch.mean_beta[0], batch.responses.residuals[0, 1]
         if locus.dataset.scale == "as-is":
-            values = np.nanmean(batch.values[0]) + residual
+            values = np.nanmean(batch.m_scale[0]) + residual
         else:
             values = mean + residual * mixing_divisor(mean)
         # A missing genotype was given the variant's mean.
         filled = np.isclose(dosage, 2 * self.variants["af"][index], 0, 1e-6) & (dosage % 1 > 0)
-        known = ~np.isnan(batch.values[0]) & ~filled
+        known = ~np.isnan(batch.m_scale[0]) & ~filled
         shares = zip(locus.dataset.cell_types, locus.design.proportions[:, known], strict=True)
         return People(dosage[known], values[known], dict(shares))

@@ -14,8 +14,7 @@ from hbiqtl.report.figures.run_results import RunResults, Types
 from hbiqtl.report.figures.style import FULL, GREY, HALF, INK, PALE, SLATE, NothingToDrawError
 from hbiqtl.report.figures.tree import depth, draw_tree
 
-SHOWN_PATTERNS = 14
-NAMED_PEAKS = 5
+SHOWN_PATTERNS, PEAKS = 14, 15
 LINEAR_UP_TO = 50
 """Above this -log10 p, a linear axis would flatten all but a few points."""
 
@@ -128,10 +127,8 @@ def manhattan(results: RunResults) -> Figure:
     figure = style.new_figure(FULL, 3.6)
     axes = figure.subplots()
     contig, names = pd.factorize(cpgs["chrom"])
-    x, y = (
-        along_genome(axes.xaxis, contig, list(names), cpgs["cpg_pos"], "CpG"),
-        cpgs["neg_log10_p"].to_numpy(),
-    )
+    x = along_genome(axes.xaxis, contig, list(names), cpgs["cpg_pos"], "CpG")
+    y = cpgs["neg_log10_p"].to_numpy()
     significant = cpgs["significant"].to_numpy()
     shades = {False: (GREY, style.MIST), True: ("#1b2f5b", style.ACCENT)}
     for found, colours in shades.items():
@@ -146,7 +143,8 @@ def manhattan(results: RunResults) -> Figure:
         axes.set_ylabel(f"{axes.get_ylabel()} (square-root scale)")
         ticks = np.outer(10 ** np.arange(6), [1, 2, 5]).ravel()
         axes.set_yticks([0, *ticks[(ticks > y.max() / 60) & (ticks < 1.15 * y.max())]])
-    _name_peaks(axes, x[significant], y[significant], cpgs["cpg_id"][significant])
+    top = np.flatnonzero(significant)[np.argsort(-y[significant], kind="stable")[:PEAKS]]
+    style.name_peaks(axes, x[top], y[top], (style.short(n, 20) for n in cpgs["cpg_id"].iloc[top]))
     keys = [
         style.key(f"{words} ({np.count_nonzero(significant == found):,} CpGs)", shades[found][0])
         for found, words in ((True, "Significant"), (False, "Not significant"))
@@ -183,15 +181,3 @@ def along_genome(
 def chromosome(name: str) -> str:
     name = style.short(name)
     return name if name.lower().startswith("chr") else f"chromosome {name}"
-
-
-def _name_peaks(axes: Axes, x: np.ndarray, y: np.ndarray, ids: pd.Series) -> None:
-    """Only where no stronger point lies near, so that a name covers nothing."""
-    low, high = axes.get_xlim()
-    strongest = np.argsort(-y, kind="stable")[: 3 * NAMED_PEAKS]
-    share = (x[strongest] - low) / (high - low)
-    clear = [i for i in range(len(share)) if (np.abs(share[:i] - share[i]) > 0.13).all()]
-    for i in clear[:NAMED_PEAKS]:
-        side = "left" if share[i] < 0.05 else "right" if share[i] > 0.95 else "center"
-        name, place = style.short(ids.iloc[strongest[i]], 20), (x[strongest[i]], y[strongest[i]])
-        axes.annotate(name, place, (0, 4), textcoords="offset points", ha=side, fontsize=8)

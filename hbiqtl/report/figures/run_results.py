@@ -44,10 +44,8 @@ class RunResults(Results):
         self.run, self.scan, self.calls = run, run.scan, calls
         self.call = run.require("call")
         self.notes = self.call["notes"]
-        self.published, self.covers_published = (
-            calls == "published",
-            run.settings.covers_published(),
-        )
+        self.published = calls == "published"
+        self.covers_published = run.settings.covers_published()
         lineage = Lineage.from_newick(self.notes["lineage"])
         super().__init__(
             run, lineage, ("finemap", "trans", "clump", "coloc", "enrich", "replicate")

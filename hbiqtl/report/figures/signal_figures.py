@@ -65,10 +65,8 @@ def genotype(results: RunResults, featured: Featured, cell_types: Sequence[str])
         beta, se = _unshrunk(results, featured)
         best = np.argsort(-np.nan_to_num(np.abs(beta / se)), kind="stable")[:GENOTYPE_PANELS]
         cell_types = [results.cell_types[k] for k in sorted(best)]
-    people, columns = (
-        featured.conditional.people(featured.index),
-        min(len(cell_types), GENOTYPE_PANELS),
-    )
+    people = featured.conditional.people(featured.index)
+    columns = min(len(cell_types), GENOTYPE_PANELS)
     rows = -(-len(cell_types) // columns)
     figure = style.new_figure(max(FULL / 3 * columns, HALF), 0.5 + 3.0 * rows)
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()

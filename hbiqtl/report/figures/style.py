@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from hbiqtl.errors import InputError
+from hbiqtl.result import printable
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ NEG_LOG10_P = "\N{MINUS SIGN}log\N{SUBSCRIPT ONE}\N{SUBSCRIPT ZERO} p"
 TIMES = "\N{MULTIPLICATION SIGN}"
 HALF, FULL = 5.0, 10.4
 """Widths in inches; the page shows an inch as 96 pixels."""
-LONGEST_LABEL = 36
+LONGEST_LABEL, NAMED_PEAKS = 36, 6
 INCHES_PER_LETTER = 0.065
 
 _RC: dict[Any, Any] = {
@@ -88,7 +89,7 @@ def new_figure(width: float, height: float, labels: Iterable[str] = ()) -> Figur
 
 def short(name: str, most: int = LONGEST_LABEL) -> str:
     """Names often differ only at their end, so it is the middle that goes."""
-    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    name = printable(name)
     if len(name) <= most:
         return name
     tail = most // 3
@@ -142,6 +143,15 @@ def thinned(x: np.ndarray, y: np.ndarray, columns: int, rows: int) -> np.ndarray
     holder = np.full((columns + 1, rows + 1), -1)
     holder[column, row] = np.arange(len(x))
     return holder[holder >= 0]
+
+
+def name_peaks(axes: Axes, x: np.ndarray, y: np.ndarray, names: Iterable[str]) -> None:
+    """The strongest come first, and are named only where no stronger lies near."""
+    share = (x - axes.get_xlim()[0]) / np.ptp(axes.get_xlim())
+    for i, name in enumerate(names):
+        if len(axes.texts) < NAMED_PEAKS and (np.abs(share[:i] - share[i]) > 0.13).all():
+            side = "left" if share[i] < 0.05 else "right" if share[i] > 0.95 else "center"
+            axes.annotate(name, (x[i], y[i]), (0, 4), textcoords="offset points", ha=side, size=8)
 
 
 def key(label: str, colour: str = SLATE, marker: str = "o", **more: Any) -> Line2D:

@@ -1,5 +1,7 @@
 """The map of trans meQTLs."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,8 +12,6 @@ from hbiqtl.report.figures.overview import along_genome
 from hbiqtl.report.figures.reading import flagged_rows
 from hbiqtl.report.figures.run_results import RunResults
 from hbiqtl.report.figures.style import FULL, GREY, INK, NothingToDrawError
-
-NAMED_HOTSPOTS = 6
 
 
 def trans_map(results: RunResults) -> Figure:
@@ -49,19 +49,15 @@ def trans_map(results: RunResults) -> Figure:
         ylabel="CpGs of a hotspot",
     )
     style.count_axis(top.yaxis)
-    share = (at - axes.get_xlim()[0]) / np.ptp(axes.get_xlim())
-    clear = (i for i in range(len(at)) if (np.abs(share[:i] - share[i]) > 0.13).all())
-    for i, _ in zip(clear, range(NAMED_HOTSPOTS), strict=False):
-        one = hotspots.iloc[i]
-        types = one["called_in"] if pd.notna(one["called_in"]) else "no type called"
-        types = "shared" if one["verdict"] == "shared" else types
-        lines = (one["variant_id"], "composition?" if one["composition_suspect"] else types)
-        label = "\n".join(style.short(line, 20) for line in lines)
-        side = "left" if share[i] < 0.05 else "right" if share[i] > 0.95 else "center"
-        top.annotate(
-            label, (at[i], one["n_cpgs"]), (0, 3), textcoords="offset points", ha=side, fontsize=8
-        )
+    style.name_peaks(top, at, hotspots["n_cpgs"].to_numpy(), map(_label, hotspots.itertuples()))
     return figure
+
+
+def _label(hotspot: Any) -> str:
+    types = hotspot.called_in if pd.notna(hotspot.called_in) else "no type called"
+    types = "shared" if hotspot.verdict == "shared" else types
+    lines = (hotspot.variant_id, "composition?" if hotspot.composition_suspect else types)
+    return "\n".join(style.short(line, 20) for line in lines)
 
 
 def _ranked(chrom: pd.Series) -> tuple[np.ndarray, list[str]]:

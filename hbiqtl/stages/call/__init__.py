@@ -15,7 +15,7 @@ from hbiqtl.result import Result, text_table
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.effects import MODEL_FILE, EffectModel
 from hbiqtl.scan.mapping import Work, map_stage
-from hbiqtl.settings.scan import Call, Scan
+from hbiqtl.settings.scan import Call
 from hbiqtl.stages.call.chunk import Rules, call_chunk, table_schemas
 from hbiqtl.stages.call.discovery import Discovery, discover, type_profiles, write_cpgs
 from hbiqtl.store.chunks import ChunkedTables
@@ -63,10 +63,7 @@ def run(settings: Call) -> Result:
             "lineage": lineage.to_newick(),
             "lineage_source": source,
             "sorted_cells": model.platform.describe() if model.platform else None,
-            "rows": {
-                name: tables.join(name, schema, draft.path(f"{name}.parquet"))
-                for name, schema in work.schemas.items()
-            },
+            "rows": {name: tables.join(name, draft) for name in work.schemas},
             "reliability": _reliability(model),
             "verdicts": {},
             "confined_to": {},

@@ -1,7 +1,6 @@
 """`hbiqtl coloc`: which meQTLs share a causal variant with a trait, and in which cell types."""
 
 import functools
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +15,7 @@ from hbiqtl.scan.run import OpenRun, read_variants
 from hbiqtl.settings.downstream import Coloc
 from hbiqtl.stages.coloc import on_clumps, on_signals
 from hbiqtl.stages.coloc.traits import Gwas, prepare_traits, read_trait
-from hbiqtl.store.additions import Additions, Entry, entries_of, new_entry
+from hbiqtl.store.additions import Additions, Entry
 from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.folder import Draft
 from hbiqtl.store.run import RunFolder
@@ -27,12 +26,9 @@ _SHARED = ("calls", "region", "flank", "meqtl_prior_sd")
 
 def run(settings: Coloc) -> Result:
     run = OpenRun.of(settings.run, settings)
-    calls, traits = CalledPairs(run.folder, settings.calls), _traits(settings)
+    calls, traits = CalledPairs(run.folder, settings.calls), read_traits(settings)
     method = on_signals if settings.calls == "calibrated" else on_clumps
-    entries = _entries(run, traits)
-    additions = functools.partial(
-        Additions, run.folder, "coloc", settings, entries, _SHARED, ["leave_out"]
-    )
+    added = Additions(run.folder, "coloc", settings, [*map(_entry, traits)], _SHARED, ["leave_out"])
 
     @functools.cache
     def prepared(tables: ChunkedTables) -> list[Gwas]:
@@ -41,13 +37,13 @@ def run(settings: Coloc) -> Result:
     work = method.work(run, settings, prepared)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
-        added, totals, found = additions(), tables.totals(), []
-        for number, (entry, gwas) in enumerate(zip(entries, prepared(tables), strict=True)):
+        totals, found = tables.totals(), []
+        for number, gwas in enumerate(prepared(tables)):
             counted = {
                 f"{method.UNIT}_tested": totals.get("tested", {}).get(str(number), 0),
                 "colocalized": totals.get(str(number), {}),
             }
-            found.append(entry | gwas.trait.to_json() | gwas.notes() | counted)
+            found.append(gwas.trait.to_json() | gwas.notes() | counted)
         added.record(draft, found)
         added.write(draft, "coloc.parquet", work.schemas["coloc"], tables.rows("coloc"))
         tests = method.enrichment(run, settings, draft)
@@ -66,7 +62,7 @@ def run(settings: Coloc) -> Result:
         finish,
         summary,
         listed=[path for one in traits if one.name not in settings.gwas for path in one.files],
-        extends=additions().extends,
+        extends=added.extends,
     )
 
 
@@ -78,20 +74,9 @@ def check_inputs(settings: Coloc) -> None:
         (read_trait if folder.record("coloc") else check_start)(trait, tested)
 
 
-def _traits(settings: Coloc) -> list[Trait]:
-    """With absolute paths, for the workers."""
-    return [Trait.from_json(trait.to_json()) for trait in read_traits(settings)]
-
-
-def _entries(run: OpenRun, traits: list[Trait]) -> list[Entry]:
-    known, entries = entries_of("coloc", run.folder.record("coloc")), []
-    for trait in traits:
-        own = trait.to_json()
-        del own["assumes_sd_units"]
-        entries.append(
-            new_entry("trait", own.pop("name"), map(Path, own.pop("files")), known, **own)
-        )
-    return entries
+def _entry(trait: Trait) -> Entry:
+    own = {name: getattr(trait, name) for name in ("columns", "match", "binary", "prior_sd")}
+    return {"kind": "trait", "name": trait.name, "inputs": trait.files} | own
 
 
 def _summary(traits: list[Entry], unit: str, tests: pa.Table) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +57,9 @@ def prepare_traits(
     # Each shard begins at a trait of its own, and finds the others read by its fellows.
     shard, n_shards = settings.shard_numbers()
     first = (shard - 1) * len(traits) // n_shards
-    tasks = [(run.path, trait, cache) for trait in traits[first:] + traits[:first]]
+    work, tasks = partial(_prepare_trait, run.path, cache), traits[first:] + traits[:first]
     found, worker_bytes = {}, WORKER_BASE_BYTES + _VARIANT_BYTES * len(tested)
-    for gwas in run_tasks(_prepare_trait, tasks, settings, "Traits", worker_bytes):
+    for gwas in run_tasks(work, tasks, settings, "Traits", worker_bytes):
         trait, notes = gwas.trait, gwas.notes()
         found[trait.name] = gwas
         counts = ", ".join(f"{n:,} {why}" for why, n in notes["variants"].items() if n)
@@ -86,9 +87,7 @@ def read_trait(trait: Trait, tested: RunVariants) -> Aligned:
     return gwas
 
 
-def _prepare_trait(task: tuple[Path, Trait, Cache]) -> Gwas:
-    path, trait, cache = task
-
+def _prepare_trait(path: Path, cache: Cache, trait: Trait) -> Gwas:
     def build(folder: Path) -> None:
         run = RunFolder(path)
         gwas = read_trait(trait, RunVariants(mapped_variants(run, cache), run.autosomes))

@@ -11,19 +11,13 @@ from hbiqtl.inputs.manifest import Manifest, read_positions
 from hbiqtl.result import Result, text_table
 from hbiqtl.scan.calls import CalledPairs
 from hbiqtl.settings.downstream import Enrich
-from hbiqtl.stages.enrich.tables import (
-    LEVEL,
-    Columns,
-    annotation_rows,
-    gene_set_rows,
-    with_q_values,
-)
+from hbiqtl.stages.enrich.tables import LEVEL, annotation_rows, gene_set_rows, with_q_values
 from hbiqtl.stages.enrich.universe import marker_universes, published_universe, signal_universe
 from hbiqtl.store import markers
-from hbiqtl.store.additions import Additions, Entry, entries_of, new_entry
+from hbiqtl.store.additions import Additions, Entry
 from hbiqtl.store.downstream import annotation_enrichment, gene_set_enrichment
 from hbiqtl.store.run import RunFolder
-from hbiqtl.store.tables import read_parquet, table_of, write_parquet
+from hbiqtl.store.tables import Columns, read_parquet, table_of, write_parquet
 
 SHOWN = 10
 
@@ -42,10 +36,9 @@ def run(settings: Enrich) -> Result:
 
     calls = None if of_markers else CalledPairs(folder, settings.calls)
     of_signals = not of_markers and settings.calls == "calibrated"
-    entries = _entries(folder, settings)
     after = [markers.STAGE if of_markers else "finemap" if of_signals else "call"]
     with folder.turn("enrich"):
-        additions = Additions(folder, "enrich", settings, entries, ["calls"])
+        additions = Additions(folder, "enrich", settings, _entries(settings))
         with folder.stage("enrich", settings, after, extends=additions.extends) as draft:
             if of_markers:
                 manifest = genes if isinstance(genes, Manifest) else None
@@ -60,7 +53,7 @@ def run(settings: Enrich) -> Result:
                     found["annotation"] += annotation_rows(universe, annotations)
                 if genes is not None and settings.genes:
                     found["gene_set"] += gene_set_rows(universe, genes, settings.genes, sets)
-            kinds = {entry["kind"] for entry in additions.record(draft, entries)}
+            kinds = {entry["kind"] for entry in additions.record(draft)}
             tables = {
                 kind: _table(kind, keys, of_signals, found[kind], additions)
                 for kind in sorted(kinds)
@@ -78,16 +71,15 @@ def run(settings: Enrich) -> Result:
     return Result(summary + (calls.caveat if calls else ""), folder.path, draft.notes)
 
 
-def _entries(folder: RunFolder, settings: Enrich) -> list[Entry]:
+def _entries(settings: Enrich) -> list[Entry]:
     """Gene-set files go by their names, as in the table's `file`."""
-    known = entries_of("enrich", folder.record("enrich"))
     genes, positions = ([path] if path else [] for path in (settings.genes, settings.positions))
     files = {("annotation", name): [path] for name, path in settings.annotation.items()}
     for path in settings.gene_sets:
         files.setdefault(("gene_set", path.name), [*genes]).append(path)
     return [
-        new_entry(*key, [*paths, *positions], known, first_base=settings.first_base)
-        for key, paths in files.items()
+        {"kind": kind, "name": name, "inputs": own + positions, "first_base": settings.first_base}
+        for (kind, name), own in files.items()
     ]
 
 

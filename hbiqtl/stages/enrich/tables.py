@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +19,9 @@ from hbiqtl.models.downstream.lead_enrichment import LeadNull, LeadTest
 from hbiqtl.models.downstream.matching import locus_weights
 from hbiqtl.models.scan.multiple_testing import bh_q_values
 from hbiqtl.stages.enrich.membership import gene_matrix, inside, matrix
-from hbiqtl.stages.enrich.universe import Panel, Universe
+from hbiqtl.stages.enrich.universe import Hits, Universe
+from hbiqtl.store.tables import Columns
 
-Columns = dict[str, Any]
 LEVEL = 0.05
 _ENSEMBL_VERSION = re.compile(r"(?<=^ENSG\d{11})\.\d+$")
 
@@ -136,7 +135,7 @@ def _gene_key(name: str) -> str:
     return _ENSEMBL_VERSION.sub("", name.upper())
 
 
-def _lead_columns(panel: Panel, leads: float, test: LeadTest, p: np.ndarray) -> Columns:
+def _lead_columns(panel: Hits, leads: float, test: LeadTest, p: np.ndarray) -> Columns:
     return {
         **panel.key,
         "leads": round(leads),

@@ -27,7 +27,7 @@ from hbiqtl.store.tables import read_parquet
 
 
 @dataclass(frozen=True)
-class Panel:
+class Hits:
     """One cell type's meQTLs, or one marker panel. Arrays are per unit of the universe."""
 
     key: dict[str, str]
@@ -43,7 +43,7 @@ class Universe:
     genome: Genome
     places: np.ndarray
     """Ascending. CpGs without a position come first, each far from the next, and below 0."""
-    panels: list[Panel]
+    panels: list[Hits]
     cpg_ids: pa.Array | None = None
     signals: tuple[Background, sparse.csr_array] | None = None
     """All of the run's, and (signals, units): how each is spread."""
@@ -72,7 +72,7 @@ def signal_universe(run: RunFolder) -> Universe:
         if chosen.any() or name == ANY:
             leads = (chosen @ shares).astype(np.float32)
             expected = expected_leads(leads, covariates).astype(np.float32)
-            panels.append(Panel({"cell_type": name}, leads > 0, leads, expected, chosen))
+            panels.append(Hits({"cell_type": name}, leads > 0, leads, expected, chosen))
     return Universe(tested.genome, tested.places, panels, signals=(background, shares))
 
 
@@ -97,7 +97,7 @@ def published_universe(run: RunFolder) -> Universe:
     for number, name in enumerate(names):
         counts = np.bincount(variant[category == number], minlength=len(tested)).astype(np.int32)
         expected = expected_leads(counts, covariates)
-        panels.append(Panel({"cell_type": name}, hit[number], counts, expected))
+        panels.append(Hits({"cell_type": name}, hit[number], counts, expected))
     return Universe(tested.genome, tested.places, panels)
 
 
@@ -134,10 +134,8 @@ def marker_universes(
         else:
             code = cpgs["cpg_id"].combine_chunks().dictionary_encode().indices.to_numpy()
             _, first, counts = np.unique(code, return_index=True, return_counts=True)
-            own, members = (
-                cpgs.take(first[counts == len(groups)]),
-                markers.filter(markers["common"]),
-            )
+            own = cpgs.take(first[counts == len(groups)])
+            members = markers.filter(markers["common"])
         ids = own["cpg_id"].combine_chunks()
         chrom, pos = own["chrom"].combine_chunks(), own["pos"].fill_null(-1).to_numpy()
         if known := positions or (manifest if (pos < 0).all() else None):
@@ -157,6 +155,6 @@ def marker_universes(
         yield Universe(genome, places[order], panels, ids)
 
 
-def _markers(key: dict[str, str], hit: np.ndarray) -> Panel:
+def _markers(key: dict[str, str], hit: np.ndarray) -> Hits:
     """Each marker is its own lead, and every tested CpG had the same chance."""
-    return Panel(key, hit, hit.astype(np.int32), np.full(len(hit), hit.sum() / max(len(hit), 1)))
+    return Hits(key, hit, hit.astype(np.int32), np.full(len(hit), hit.sum() / max(len(hit), 1)))

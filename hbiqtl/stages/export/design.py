@@ -5,7 +5,6 @@ import pyarrow as pa
 
 from hbiqtl.errors import InputError, shown
 from hbiqtl.genome.variant_names import VariantNames
-from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.scan.association import find_leads
 from hbiqtl.scan.locus import Batch
 from hbiqtl.scan.pairs import Pairs
@@ -16,13 +15,11 @@ from hbiqtl.store.tables import by_type
 def design_table(batch: Batch, settings: Export) -> tuple[pa.Table, str]:
     """The table, and the variant's ID. Prefixes keep any two of the users' names apart."""
     dataset, variant = batch.locus.dataset, _variant(batch, settings)
-    proportions, dosage = (
-        dataset.design.proportions.T,
-        batch.locus.dosages.values[variant].astype(np.float64),
-    )
+    proportions = dataset.design.proportions.T
+    dosage = batch.locus.dosages.values[variant].astype(np.float64)
     columns = {
         "sample": dataset.samples,
-        "y": to_m_scale(batch.values, dataset.scale)[0],
+        "y": batch.m_scale[0],
         "y_mixing": batch.mixing[0],
         "dosage": dosage,
         **by_type("w", dataset.cell_types, proportions),

@@ -32,7 +32,7 @@ def locus_tables(batch: Batch, settings: Export) -> Iterator[pa.Table]:
             f"{settings.run}: {shown(settings.cpg[0])} has estimates at {len(variant):,} variants "
             f"within reach, and --format locus takes 1 to {MAX_VARIANTS:,}. Change --flank."
         )
-    seen, is_bulk = ~np.isnan(batch.values[0]), category == design.n_types
+    seen, is_bulk = ~np.isnan(batch.m_scale[0]), category == design.n_types
     beta, se, n, ld = summarise(
         batch.responses.residuals[0, 0 if is_bulk else 1, seen],
         locus.dosages.values[variant][:, seen],

@@ -1,7 +1,5 @@
 """Exports of every pair of some CpGs, worked out afresh from the dataset."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -11,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hbiqtl.genome.places import between
+from hbiqtl.dataset.cpgs import Cpgs
+from hbiqtl.genome.places import window_bounds
 from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.dense import dense_batches, unshrunk
+from hbiqtl.scan.mapping import Work, map_file
 from hbiqtl.scan.pairs import Pairs
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Export
@@ -21,50 +21,55 @@ from hbiqtl.stages.export.layouts import hbi_layout, smr_layout, smr_repeats
 from hbiqtl.stages.export.output import encoded, ending
 from hbiqtl.stages.export.selection import category_of
 from hbiqtl.store import schemas
-from hbiqtl.store.atomic import PARTIAL_PREFIX
+from hbiqtl.store.chunks import ChunkedTables, Writers
 from hbiqtl.store.downstream import dense
+from hbiqtl.store.fingerprints import digest_of
 from hbiqtl.store.genes import annotations_of
-from hbiqtl.store.tables import by_type, columns_of, table_of
+from hbiqtl.store.origins import origin_of
+from hbiqtl.store.tables import by_type, columns_of, read_arrow, table_of, write_arrow
 from hbiqtl.store.tsv import body_lines, header_line
 
-TASK_PAIRS = 200_000
+CHUNK_PAIRS = 200_000
+_SCHEMAS = {"text": pa.schema({"bytes": pa.binary()})}
 DENSE_HEADER_MARK = '"'
 """tabix knows a header by its first character. A # would hide it from R, and rename a column."""
 
 
-class Task(NamedTuple):
+class ExportJob(NamedTuple):
     run: OpenRun
     settings: Export
-    rows: np.ndarray
-    """Of the study's `planned`, on one contig."""
-    span: tuple[int, int] | None
-    """Only the variants from one position to another; None for the whole windows."""
+    plan: Path
+    """It has the chosen `cpgs`, with their annotations for SMR, and the `chunks` of `_plan`."""
     repeats: pa.Array | None
     """For SMR, the IDs that several variants own."""
-    genes: pa.Table | None
-    """For SMR, the annotations of `rows`."""
-    out: Path
 
 
 def write_pairs(run: OpenRun, settings: Export, rows: np.ndarray, path: Path) -> int:
     """Write the pairs of these rows of `planned`, and return their number."""
-    repeats, genes = None, None
-    if settings.format == "smr":
-        repeats = smr_repeats(run.variants.table["variant_id"])
-        genes = annotations_of(run.folder, run.dataset.planned["cpg_id"].take(rows))
-    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.absolute().parent) as scratch:
-        tasks = []
-        for i, (own, span) in enumerate(_plan(run, rows, by_variant=settings.format == "dense")):
-            own_genes = None if genes is None else genes.take(np.searchsorted(rows, own))
-            tasks.append(Task(run, settings, own, span, repeats, own_genes, Path(scratch, str(i))))
-        count = sum(run.work(_write_task, tasks, settings, "Export"))
-        with path.open("wb") as file:
-            file.write(encoded(_header(settings, run.dataset.cell_types, repeats), settings.out))
-            for task in tasks:
-                with task.out.open("rb") as part:
-                    shutil.copyfileobj(part, file, 2**20)
-                task.out.unlink()
-            file.write(ending(settings.out))
+    chunks, out = list(_plan(run, rows, by_variant=settings.format == "dense")), settings.out
+    repeats = smr_repeats(run.variants.table["variant_id"]) if settings.format == "smr" else None
+
+    def write_plan(folder: Path) -> None:
+        cpgs = run.dataset.planned.take(rows)
+        genes = annotations_of(run.folder, cpgs["cpg_id"]) if settings.format == "smr" else cpgs
+        write_arrow(folder / "cpgs.arrow", pa.table(columns_of(cpgs) | columns_of(genes)))
+        np.save(folder / "chunks.npy", chunks)
+
+    def prepare(tables: ChunkedTables) -> ExportJob:
+        return ExportJob(run, settings, tables.cache.entry("plan", tables.id, write_plan), repeats)
+
+    work = Work("Export", _write_chunk, prepare, _SCHEMAS, [1] * len(chunks), run.worker_bytes)
+    identity = origin_of(settings, {"fit": run.folder.scan["id"]})["id"]
+    with (
+        map_file(work, out, digest_of([identity, rows.tolist()]), settings) as tables,
+        path.open("wb") as file,
+    ):
+        count = tables.totals().get("rows", 0)
+        file.write(encoded(_header(settings, run.dataset.cell_types, repeats), out))
+        for chunk, own in enumerate(tables.rows("text")):
+            file.writelines(own["bytes"].to_pylist())
+            tables.path("text", chunk).unlink()  # So that the disk holds little twice.
+        file.write(ending(out))
     return count
 
 
@@ -78,60 +83,59 @@ def _header(settings: Export, cell_types: list[str], repeats: pa.Array | None) -
     return header_line(empty.column_names).replace(b"chrom", b'"chrom"', 1)
 
 
-def _plan(
-    run: OpenRun, rows: np.ndarray, by_variant: bool
-) -> Iterator[tuple[np.ndarray, tuple[int, int] | None]]:
-    """Tasks in the order of the file: runs of CpGs, or for tabix, runs of variants."""
-    tested, window = run.variants, run.dataset.window
+def _plan(run: OpenRun, rows: np.ndarray, by_variant: bool) -> Iterator[tuple[int, ...]]:
+    """Chunks in the order of the file: runs of CpGs, or for tabix, runs of variants.
+
+    Each is the start and stop of its CpGs among `rows`, and then its variants' first and last POS.
+    """
+    tested, window, start = run.variants, run.dataset.window, 0
     for cpgs in run.cpgs(rows):
-        own, rows = rows[: len(cpgs)], rows[len(cpgs) :]
         origin = tested.genome.start(cpgs.contig)
-        first, stop = between(tested.places, origin + cpgs.pos - window, origin + cpgs.pos + window)
-        if not by_variant:
-            yield from ((own[a:b], None) for a, b in _runs(stop - first))
-            continue
-        pos = tested.places[first[0] : stop[-1]] - origin
-        low, high = between(cpgs.pos, pos - window, pos + window)
-        pos, low, high = (array[high > low] for array in (pos, low, high))
-        # A run ends at a wide gap, and never between two variants at one position.
-        gaps = np.flatnonzero(np.diff(pos) > 2 * window) + 1
-        cuts = np.searchsorted(pos, pos[[*(a for a, _ in _runs(high - low)), *gaps]])
-        for a, b in pairwise(np.unique([*cuts, len(pos)]).astype(np.int64)):
-            yield own[low[a] : high[b - 1]], (int(pos[a]), int(pos[b - 1]))
+        first, stop = window_bounds(tested.places, origin + cpgs.pos, window)
+        if by_variant:
+            pos = tested.places[first[0] : stop[-1]] - origin
+            low, high = window_bounds(cpgs.pos, pos, window)
+            pos, low, high = (array[high > low] for array in (pos, low, high))
+            # A run ends at a wide gap, and never between two variants at one position.
+            gaps = np.flatnonzero(np.diff(pos) > 2 * window) + 1
+            cuts = np.searchsorted(pos, pos[[*(a for a, _ in _runs(high - low)), *gaps]])
+            for a, b in pairwise(np.unique([*cuts, len(pos)]).astype(np.int64)):
+                yield start + low[a], start + high[b - 1], pos[a], pos[b - 1]
+        else:
+            yield from ((start + a, start + b) for a, b in _runs(stop - first))
+        start += len(cpgs)
 
 
 def _runs(pairs: np.ndarray) -> Iterator[tuple[int, int]]:
-    starts = np.flatnonzero(np.diff((np.cumsum(pairs) - pairs) // TASK_PAIRS, prepend=-1))
+    starts = np.flatnonzero(np.diff((np.cumsum(pairs) - pairs) // CHUNK_PAIRS, prepend=-1))
     return pairwise([*starts, len(pairs)])
 
 
-def _write_task(task: Task) -> int:
-    tables, count = _tables(task), 0
-    if task.span:
-        whole = pa.concat_tables(tables)
-        tables = iter([whole.take(np.argsort(whole["pos"].to_numpy(), kind="stable"))])
-    with task.out.open("wb") as file:
-        for table in tables:
-            for start in range(0, len(table), 50_000):
-                file.write(encoded(body_lines(table.slice(start, 50_000)), task.settings.out))
-            count += len(table)
-    return count
+def _write_chunk(job: ExportJob, chunk: int, writers: Writers) -> dict[str, int]:
+    start, stop, *span = np.load(job.plan / "chunks.npy")[chunk].tolist()
+    tables, count = _tables(job, read_arrow(job.plan / "cpgs.arrow")[start:stop], span), 0
+    for table in [pa.concat_tables(tables).sort_by("pos")] if span else tables:
+        for first in range(0, len(table), 50_000):
+            text = encoded(body_lines(table.slice(first, 50_000)), job.settings.out)
+            writers["text"].add({"bytes": [text]})
+        count += len(table)
+    return {"rows": count}
 
 
-def _tables(task: Task) -> Iterator[pa.Table]:
-    dataset, settings = task.run.dataset, task.settings
-    (cpgs,), types = task.run.cpgs(task.rows), dataset.cell_types
-    variants = dataset.genotypes.read(cpgs.contig, *task.span) if task.span else None
-    if task.genes is not None:
-        category = category_of(settings, types)
+def _tables(job: ExportJob, chosen: pa.Table, span: list[int]) -> Iterator[pa.Table]:
+    dataset, settings = job.run.dataset, job.settings
+    (cpgs,), types = Cpgs.by_contig(chosen), dataset.cell_types
+    variants = dataset.genotypes.read(cpgs.contig, *span) if span else None
+    if settings.format == "smr":
+        category, annotations = category_of(settings, types), chosen.select(["gene", "gene_strand"])
         for batch in dense_batches(dataset, cpgs):
             cpg, variant = batch.all_pairs()
             estimates = unshrunk(batch, cpg, variant, np.full(len(cpg), category))
-            genes = task.genes.take(pc.index_in(batch.cpgs.ids, cpgs.ids).take(cpg))
+            genes = annotations.take(pc.index_in(batch.cpgs.ids, cpgs.ids).take(cpg))
             named = pa.table(batch.identity(cpg, variant) | columns_of(genes))
-            yield smr_layout(named, *estimates, task.repeats)
+            yield smr_layout(named, *estimates, job.repeats)
         return
-    priors, locus, locus_priors = priors_of(task.run), None, None
+    priors, locus, locus_priors = priors_of(job.run), None, None
     for batch in dense_batches(dataset, cpgs, variants):
         if priors and batch.locus is not locus:
             locus, locus_priors = batch.locus, priors.for_locus(batch.locus)
@@ -139,7 +143,7 @@ def _tables(task: Task) -> Iterator[pa.Table]:
         prior = locus_priors.for_pairs(batch, cpg, variant).prior if locus_priors else None
         pairs = (Pairs.test if settings.format == "dense" else Pairs.untested)(batch, cpg, variant)
         fit = pairs.least_squares(np.full(len(cpg), settings.format == "dense"))
-        columns = pairs.columns(pairs.bulk(fit), pairs.hbi(fit, task.run.options, prior))
+        columns = pairs.columns(pairs.bulk(fit), pairs.hbi(fit, job.run.options, prior))
         if settings.format == "hbi":
             unit = batch.locus.dosages.sd[variant] if settings.per_sd else 1.0
             yield hbi_layout(table_of(schemas.pairs(types), columns), types, unit)

@@ -7,17 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hbiqtl.models.attribution.patterns import VERDICTS
 from hbiqtl.result import Result, text_table
 from hbiqtl.scan.completion import require_complete
 from hbiqtl.scan.effects import EffectModel
 from hbiqtl.scan.mapping import Work, map_stage
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Finemap
-from hbiqtl.stages.finemap.chunk import Job, finemap_chunk
+from hbiqtl.stages.finemap.chunk import FinemapJob, finemap_chunk
 from hbiqtl.store import signals as schemas
 from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.folder import Draft
-from hbiqtl.store.tables import RowWriter, columns_of, read_parquet, write_arrow
+from hbiqtl.store.tables import RowWriter, read_parquet, write_arrow
 
 _CPG_COLUMNS = ["significant", "gene", "q_value"]
 
@@ -38,15 +39,15 @@ def run(settings: Finemap) -> Result:
     def write_cpgs(folder: Path) -> None:
         write_arrow(folder / "cpgs.arrow", read_parquet(run.path / "cpgs.parquet", _CPG_COLUMNS))
 
-    def prepare(tables: ChunkedTables) -> Job:
+    def prepare(tables: ChunkedTables) -> FinemapJob:
         cpgs = tables.cache.entry("cpgs", tables.id, write_cpgs) / "cpgs.arrow"
-        return Job(run, cpgs, model, called["pair_level"], settings.max_signals)
+        return FinemapJob(run, cpgs, model, called["pair_level"], settings.max_signals)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
-        for name in ("signals", "credible_sets", "signal_nodes", "signal_ld"):
-            path = draft.path(f"{name}.parquet")
-            tables.join(name, tables_schemas[name], path, schemas.group_rows(name))
-        _join_variants(tables, draft.path("signal_variants.parquet"))
+        for name in ("signals", "signal_nodes", "signal_ld"):
+            tables.join(name, draft, group_rows=schemas.GROUP_ROWS)
+        tables.join("credible_sets", draft, group_rows=schemas.SET_GROUP_ROWS)
+        tables.join("signal_variants", draft, {"row": "signals"})
         signals = pa.concat_tables(
             rows.select(["cpg_id", "credible_size", "verdict", "under_probe"])
             for rows in tables.rows("signals")
@@ -58,24 +59,12 @@ def run(settings: Finemap) -> Result:
             "signals": len(signals),
             "cpgs_by_signals": np.bincount(counts)[1:].tolist(),
             "median_set": pc.quantile(signals["credible_size"])[0].as_py(),
-            "verdicts": {name: int(verdicts.get(name, 0)) for name in _VERDICTS},
+            "verdicts": {name: int(verdicts.get(name, 0)) for name in VERDICTS},
             "under_probe": _count_under_probe(signals),
         }
 
     work = Work("Finemap", finemap_chunk, prepare, tables_schemas, run.costs, run.worker_bytes)
     return map_stage(work, run.folder, "finemap", settings, ["call"], finish, _summary)
-
-
-_VERDICTS = ("shared", "confined", "unresolved")
-
-
-def _join_variants(tables: ChunkedTables, path: Path) -> None:
-    """Each chunk has numbered its signals from 0."""
-    with RowWriter(path, schemas.SIGNAL_VARIANTS) as writer:
-        before = 0
-        for chunk, rows in enumerate(tables.rows("signal_variants")):
-            writer.add(columns_of(rows) | {"row": pc.add(rows["row"], before)})
-            before += (tables.counts(chunk) or {})["signals"]
 
 
 def _count_by_cpg(run: OpenRun, cpg_of_signal: pa.ChunkedArray, path: Path) -> np.ndarray:
@@ -91,7 +80,7 @@ def _count_under_probe(signals: pa.Table) -> dict[str, int] | None:
     if signals["under_probe"].null_count == len(signals):
         return None
     verdicts = signals["verdict"].filter(signals["under_probe"]).to_pylist()
-    return {name: verdicts.count(name) for name in _VERDICTS}
+    return {name: verdicts.count(name) for name in VERDICTS}
 
 
 def _summary(notes: dict[str, Any]) -> str:

@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hbiqtl.inputs.probes import are_probes, footprints
-from hbiqtl.models.scale import to_m_scale
 from hbiqtl.models.signals.bayes_factors import Prior
-from hbiqtl.models.signals.conditional import Estimates, estimate, estimate_given
+from hbiqtl.models.signals.conditional import SignalEstimates, estimate, estimate_given
 from hbiqtl.models.signals.normal_equations import unknown_grams
 from hbiqtl.models.signals.search import Signal, find_signals
-from hbiqtl.models.signals.single_effects import Priors, SingleEffects
-from hbiqtl.models.signals.window import Columns, Window, lead_correlations
+from hbiqtl.models.signals.single_effects import SignalPriors, SingleEffects
+from hbiqtl.models.signals.window import LocusColumns, Window, lead_correlations
 from hbiqtl.priors.lookup import priors_of
 from hbiqtl.scan.effects import EffectModel, Evidence
 from hbiqtl.scan.locus import Batch, Locus, load
@@ -32,7 +31,7 @@ BATCH_PAIRS, BATCH_CPGS = 500_000, 200
 
 
 @dataclass(frozen=True)
-class Job:
+class FinemapJob:
     run: OpenRun
     cpgs: Path
     """Some columns of cpgs.parquet, in a file that a worker can map."""
@@ -47,30 +46,30 @@ class Found(NamedTuple):
     cpg: np.ndarray
     windows: list[Window]
     signals: list[Signal]
-    estimates: Estimates
+    estimates: SignalEstimates
 
 
-def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
+def finemap_chunk(job: FinemapJob, chunk: int, writers: Writers) -> None:
     run, (start, stop, *_) = job.run, job.run.folder.chunks[chunk]
     called, prior = read_arrow(job.cpgs)[start:stop], Prior(*job.model.prior())
     rows = np.flatnonzero(called["significant"].to_numpy())
     if not len(rows) or not len(prior.weights):
-        return {"signals": 0}
+        return
     stats = read_parquet(run.folder.part("cpg_stats", chunk))
     cpgs = pa.table(columns_of(stats) | columns_of(called)).take(rows)
     probes = annotations_of(run.folder, cpgs["cpg_id"], [chunk])
     in_reference = {"in_reference": run.folder.in_reference(cpgs["cpg_id"])}
     cpgs = pa.table(columns_of(probes) | columns_of(cpgs) | in_reference)
-    priors = Priors.of(prior, run.dataset.design)
+    priors = SignalPriors.of(prior, run.dataset.design)
     donors = priors_of(run) if job.model.platform else None
     for locus in load(run.dataset, next(run.cpgs(start + rows))):
         own, cpgs = cpgs[: len(locus.cpgs)], cpgs[len(locus.cpgs) :]
         every = np.arange(len(locus.variants))
         in_run = run.variants.rows_of(pa.table(locus.variants.columns(every, locus.chrom)))
         locus_donors = donors and donors.for_locus(locus)
-        columns = Columns.of(locus.dosages)
+        columns, grams = LocusColumns.of(locus.dosages), unknown_grams(locus.design, locus.dosages)
         for batch in locus.batches(BATCH_PAIRS, BATCH_CPGS):
-            found = _find(job, batch, own[batch.span], columns, priors)
+            found = _find(job, batch, own[batch.span], columns, grams, priors)
             if found is None:
                 continue
             lead, sorted_cells = np.array([signal.lead for signal in found.signals]), None
@@ -80,32 +79,37 @@ def finemap_chunk(job: Job, chunk: int, writers: Writers) -> dict[str, int]:
             _write_variants(batch, found, in_run, writers)
             _write_ld(found, columns, in_run, writers)
             _write_signals(job.model, batch, own[batch.span], found, lead, sorted_cells, writers)
-    return {"signals": writers["signals"].rows}
 
 
-def _find(job: Job, batch: Batch, cpgs: pa.Table, columns: Columns, priors: Priors) -> Found | None:
+def _find(
+    job: FinemapJob,
+    batch: Batch,
+    cpgs: pa.Table,
+    columns: LocusColumns,
+    grams: np.ndarray,
+    priors: SignalPriors,
+) -> Found | None:
     locus, responses = batch.locus, batch.responses
     lead_pos = batch.cpgs.pos + cpgs["distance"].to_numpy()
     leads = job.run.find(locus.variants, lead_pos, cpgs["variant_id"].combine_chunks())
     log_levels = np.log(max(job.pair_level, 1e-300) / cpgs["n_tests"].to_numpy())
     model = locus.design, responses, locus.dosages
-    grams, alone, parts = unknown_grams(locus.design, locus.dosages), [], []
+    alone, parts = [], []
     bounds = zip(batch.first.tolist(), batch.stop.tolist(), strict=True)
     windows = [Window(locus.design, locus.dosages, columns, *own) for own in bounds]
-    each = []
     for j, window in enumerate(windows):
         effects = SingleEffects(window, responses, j, grams, priors)
         distance = locus.variants.pos[window.first : window.stop] - batch.cpgs.pos[j]
         own = batch.mixing[j], distance, int(leads[j]), float(log_levels[j])
-        each.append(find_signals(effects, *own, job.max_signals))
-    m_scale = to_m_scale(batch.values, locus.dataset.scale)
-    for j, signals in enumerate(each):
+        signals = find_signals(effects, *own, job.max_signals)
         if len(signals) == 1:
             alone.append((j, signals[0]))
             continue
         for signal in signals:
             others = [other.lead for other in signals if other is not signal]
-            estimates = estimate_given(windows[j], m_scale[j], batch.mixing[j], signal.lead, others)
+            estimates = estimate_given(
+                window, batch.m_scale[j], batch.mixing[j], signal.lead, others
+            )
             parts.append(([(j, signal)], estimates))
     # Most signals are their CpG's only one, and so share the scan's design.
     if alone:
@@ -115,9 +119,9 @@ def _find(job: Job, batch: Batch, cpgs: pa.Table, columns: Columns, priors: Prio
         return None
     owners = [owner for own, _ in parts for owner in own]
     cpg = np.array([j for j, _ in owners])
-    joined = Estimates(*map(np.concatenate, zip(*(one for _, one in parts), strict=True)))
+    joined = SignalEstimates(*map(np.concatenate, zip(*(one for _, one in parts), strict=True)))
     order = np.lexsort((joined.log_p_any, cpg))
-    estimates = Estimates(*(field[order] for field in joined))
+    estimates = SignalEstimates(*(field[order] for field in joined))
     cpg, signals = cpg[order], [owners[i][1] for i in order]
     return Found(cpg, [windows[j] for j in cpg], signals, estimates)
 
@@ -192,7 +196,7 @@ def _write_variants(batch: Batch, found: Found, in_run: np.ndarray, writers: Wri
     writers["signal_variants"].add({name: x[variant >= 0] for name, x in columns.items()})
 
 
-def _write_ld(found: Found, columns: Columns, in_run: np.ndarray, writers: Writers) -> None:
+def _write_ld(found: Found, columns: LocusColumns, in_run: np.ndarray, writers: Writers) -> None:
     leads, firsts, rows = [signal.lead for signal in found.signals], [], []
     each = lead_correlations(found.windows, columns, leads, LD_SCALE)
     is_whole = in_run[0] >= 0 and (np.diff(in_run) == 1).all()

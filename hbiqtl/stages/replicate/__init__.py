@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 from hbiqtl.errors import InputError, examples, shown
 from hbiqtl.models.downstream.replication import agreement
 from hbiqtl.result import Result, text_table
-from hbiqtl.scan.calls import CalledPairs, findings
+from hbiqtl.scan.calls import findings
 from hbiqtl.scan.chunk_rows import find_row_groups
 from hbiqtl.scan.mapping import Work, map_stage
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Replicate, study_name
-from hbiqtl.stages.replicate.chunk import MATCHES, SCHEMAS, Comparison, replicate_chunk
-from hbiqtl.stages.replicate.sources import Source, open_source
-from hbiqtl.store.additions import Additions, Entry, entries_of, new_entry
+from hbiqtl.stages.replicate.chunk import MATCHES, SCHEMAS, ReplicateJob, replicate_chunk
+from hbiqtl.stages.replicate.sources import open_source
+from hbiqtl.store.additions import Additions, Entry
 from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.folder import Draft
 from hbiqtl.store.tables import read_parquet, table_of
@@ -36,17 +36,17 @@ _RATES = {
 
 def run(settings: Replicate) -> Result:
     run = OpenRun.of(settings.run, settings)
-    calls, entry = findings(run.folder, settings.calls), _entry(run, settings)
-    of_signals, schemas = settings.calls == "calibrated", SCHEMAS[settings.calls]
+    calls, entry = findings(run.folder, settings.calls), _entry(settings)
+    of_signals, (of_rates, of_pairs) = settings.calls == "calibrated", SCHEMAS[settings.calls]
     if settings.units and (settings.against.is_dir() or not of_signals):
         raise InputError("--units is for a table's expected rate, with calibrated calls. Drop it.")
     for name in settings.type_map.keys() - set(calls.categories):
         names = examples(calls.categories, 21)
         raise InputError(f"--type-map names {shown(name)}; this run has {names}.")
-    additions = functools.partial(Additions, run.folder, "replicate", settings, [entry], ["calls"])
+    added = Additions(run.folder, "replicate", settings, [entry])
 
     @functools.cache
-    def prepare(tables: ChunkedTables) -> Comparison:
+    def prepare(tables: ChunkedTables) -> ReplicateJob:
         source = open_source(run, settings, calls, tables.cache)
         counts = ", ".join(f"{n:,} {why}" for why, n in source.notes["rows"].items() if n)
         log.info("%s: %s", settings.against, counts.replace("_", " "))
@@ -54,7 +54,9 @@ def run(settings: Replicate) -> Result:
             log.warning(
                 "%s: is not all on our strand, so A/T and C/G are not used.", settings.against
             )
-        return Comparison(run, find_row_groups(run, calls.tables), settings, entry["name"], source)
+        return ReplicateJob(
+            run, find_row_groups(run, calls.tables), settings, entry["name"], source
+        )
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
         source, repeated = prepare(tables).source, tables.totals()["repeated"]
@@ -64,73 +66,42 @@ def run(settings: Replicate) -> Result:
                 f"{settings.against}: gives {repeated:,} pairs more than once, with different "
                 "effects. If a column tells its cell types apart, give --column cell_type=COLUMN."
             )
-        known_units = bool(source.other or settings.units)
-        found = entry | source.notes | {"repeated_pairs": repeated, "known_units": known_units}
-        _write(additions(), draft, found, tables, _their_types(source, calls, settings), schemas)
+        found = {"repeated_pairs": repeated, "known_units": bool(source.other or settings.units)}
+        added.record(draft, [source.notes | found])
+        added.write(draft, "replication_pairs.parquet", of_pairs, tables.rows("pairs"))
+        ours = (calls.categories[number] for number in source.categories)
+        types = {n: settings.type_map.get(n, n) if source.notes["typed"] else None for n in ours}
+        rates = list(_rates(tables.rows("pairs"), entry["name"], types, settings.proxies))
+        columns = {name: [row[name] for row in rates] for name in of_rates.names}
+        added.write(draft, "replication.parquet", of_rates, [table_of(of_rates, columns)])
 
+    def summary(notes: dict[str, Any]) -> str:
+        return _summary(run, notes["studies"]) + calls.caveat
+
+    schemas, after = {"pairs": of_pairs}, ["finemap" if of_signals else "call"]
+    work = Work("Replicate", replicate_chunk, prepare, schemas, run.costs, run.worker_bytes)
     return map_stage(
-        Work(
-            "Replicate",
-            replicate_chunk,
-            prepare,
-            {"pairs": schemas[1]},
-            run.costs,
-            run.worker_bytes,
-        ),
-        run.folder,
-        "replicate",
-        settings,
-        ["finemap" if of_signals else "call"],
-        finish,
-        lambda notes: _summary(run, notes["studies"]) + calls.caveat,
-        extends=additions().extends,
+        work, run.folder, "replicate", settings, after, finish, summary, extends=added.extends
     )
 
 
-def _entry(run: OpenRun, settings: Replicate) -> Entry:
-    known = entries_of("replicate", run.folder.record("replicate"))
+def _entry(settings: Replicate) -> Entry:
     own = settings.result_settings()
     name = own.pop("study") or study_name(settings.against)
     del own["calls"]
-    return new_entry("study", name, [settings.against], known, **own)
-
-
-def _their_types(source: Source, calls: CalledPairs, settings: Replicate) -> dict[str, str | None]:
-    ours = (calls.categories[number] for number in source.categories)
-    return {n: settings.type_map.get(n, n) if source.notes["typed"] else None for n in ours}
-
-
-def _write(
-    additions: Additions,
-    draft: Draft,
-    entry: Entry,
-    tables: ChunkedTables,
-    types: dict[str, str | None],
-    schemas: tuple[pa.Schema, pa.Schema],
-) -> None:
-    of_rates, of_pairs = schemas
-    additions.record(draft, [entry])
-    additions.write(draft, "replication_pairs.parquet", of_pairs, tables.rows("pairs"))
-    rates = [
-        {"study": entry["name"]} | row
-        for row in _rates(tables.rows("pairs"), types, entry["proxies"])
-    ]
-    columns = {name: [row[name] for row in rates] for name in of_rates.names}
-    additions.write(draft, "replication.parquet", of_rates, [table_of(of_rates, columns)])
+    return {"kind": "study", "name": name, "inputs": [settings.against]} | own
 
 
 def _rates(
-    parts: Iterable[pa.Table], types: dict[str, str | None], proxies: bool
+    parts: Iterable[pa.Table], study: str, types: dict[str, str | None], proxies: bool
 ) -> Iterator[dict[str, Any]]:
     numbers = ["beta", "replication_beta", "replication_p"]
     values: dict[str, list[np.ndarray]] = {name: [] for name in types}
     discovered = {name: np.zeros(2, np.int64) for name in types}
     for rows in parts:
         category = pc.index_in(rows["cell_type"], pa.array(types)).to_numpy()
-        match, lead = (
-            pc.index_in(rows["match"], pa.array(MATCHES)).to_numpy(),
-            rows["is_lead"].to_numpy(),
-        )
+        match = pc.index_in(rows["match"], pa.array(MATCHES)).to_numpy()
+        lead = rows["is_lead"].to_numpy()
         chance = rows["expected"] if "expected" in rows.column_names else np.full(len(rows), np.nan)
         matrix = np.array([*(rows[name].to_numpy() for name in numbers), chance, match, lead])
         for number, name in enumerate(types):
@@ -143,6 +114,7 @@ def _rates(
                 chosen = (lead >= leads_only) & ((match == 1) | (matching == "with_proxies"))
                 known = chance[chosen & ~np.isnan(chance)]
                 yield {
+                    "study": study,
                     "expected": known.mean() if len(known) else np.nan,
                     "cell_type": name,
                     "their_type": their_type,

@@ -33,7 +33,7 @@ SCHEMAS = {
 _PAIRS_AT_ONCE = 20_000
 
 
-class Comparison(NamedTuple):
+class ReplicateJob(NamedTuple):
     run: OpenRun
     groups: RowGroups
     settings: Replicate
@@ -41,7 +41,7 @@ class Comparison(NamedTuple):
     source: Source
 
 
-def replicate_chunk(shared: Comparison, chunk: int, writers: Writers) -> dict[str, int]:
+def replicate_chunk(shared: ReplicateJob, chunk: int, writers: Writers) -> dict[str, int]:
     """It counts the pairs that the second study gave twice."""
     run, groups, settings, study, source = shared
     own, tested = ChunkRows(run, groups, chunk), run.variants

@@ -80,10 +80,8 @@ def _open(settings: SelectModels) -> tuple[SortedFiles, dict[str, Any]]:
             f"the limit is {MAX_GROUPS} groups."
         )
     files.require_every_type(path)
-    listed, dropped = (
-        {s.name for s in sheet.samples},
-        {n for v in sheet.dropped.values() for n in v},
-    )
+    listed = {s.name for s in sheet.samples}
+    dropped = {n for v in sheet.dropped.values() for n in v}
     absent, unlisted = sorted(listed - files.names), sorted(files.names - listed - dropped)
     # One sheet may serve the validation samples too.
     if absent and not (settings.validation and not settings.validation_samples):
@@ -206,7 +204,7 @@ def _write(
     if manifest and "genes" in manifest.annotations:
         large["genes"] = (schemas.GENES, summaries.genes(results, manifest))
     writing = [
-        pool.submit(tables.write_pieces, draft.path(f"{name}.parquet"), *table)
+        pool.submit(tables.write_blocks, draft.path(f"{name}.parquet"), *table)
         for name, table in large.items()
     ]
     small = {"panels": (schemas.PANELS, summaries.panels(results))}

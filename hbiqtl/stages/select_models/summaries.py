@@ -9,8 +9,8 @@ import pyarrow as pa
 from hbiqtl.inputs.manifest import Manifest
 from hbiqtl.models.markers.effects import Validation
 from hbiqtl.stages.select_models.results import MarkerFits
-from hbiqtl.stages.select_models.tables import Piece
 from hbiqtl.store.markers import COMMON, JOINT
+from hbiqtl.store.tables import Columns
 
 Row = dict[str, Any]
 
@@ -71,22 +71,22 @@ def validation(
             yield row | {"validation_group": against[group], "markers": int(rows.sum())}
 
 
-def features(results: MarkerFits, manifest: Manifest) -> Iterator[Piece]:
+def features(results: MarkerFits, manifest: Manifest) -> Iterator[Columns]:
     for annotation in [name for name in manifest.annotations if name != "genes"]:
-        for piece, labels, _, _ in _label_counts(results, manifest, annotation):
-            yield piece | {"annotation": annotation, "feature": labels}
+        for block, labels, _, _ in _label_counts(results, manifest, annotation):
+            yield block | {"annotation": annotation, "feature": labels}
 
 
-def genes(results: MarkerFits, manifest: Manifest) -> Iterator[Piece]:
-    for piece, labels, markers, tested in _label_counts(results, manifest, "genes"):
+def genes(results: MarkerFits, manifest: Manifest) -> Iterator[Columns]:
+    for block, labels, markers, tested in _label_counts(results, manifest, "genes"):
         hit = np.argsort(-markers, kind="stable")[: np.count_nonzero(markers)]
         counts = {"gene": labels.take(hit), "markers": markers[hit], "tested": tested[hit]}
-        yield {"group": piece["group"], "model": piece["model"], **counts}
+        yield {"group": block["group"], "model": block["model"], **counts}
 
 
 def _label_counts(
     results: MarkerFits, manifest: Manifest, annotation: str
-) -> Iterator[tuple[Piece, pa.Array, np.ndarray, np.ndarray]]:
+) -> Iterator[tuple[Columns, pa.Array, np.ndarray, np.ndarray]]:
     """Per panel: its shares, the labels, and each label's count of markers and of tested CpGs."""
     rows, codes, names = manifest.labels(annotation)
     labels = pa.array(names, pa.string())
@@ -103,5 +103,5 @@ def _label_counts(
         in_panel = np.zeros(len(tested), bool)
         in_panel[members] = True
         (markers, shares), (totals, usual) = count(in_panel), background[group]
-        piece = {"group": group, "model": results.models.names[model], "markers": markers}
-        yield piece | {"share": shares, "share_tested": usual}, labels, markers, totals
+        block = {"group": group, "model": results.models.names[model], "markers": markers}
+        yield block | {"share": shares, "share_tested": usual}, labels, markers, totals

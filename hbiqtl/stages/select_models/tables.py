@@ -1,8 +1,7 @@
-"""The tables with a row for each CpG or marker. Each function yields them a piece at a time."""
+"""The tables with a row for each CpG or marker. Each function yields them a block at a time."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,24 +10,23 @@ from hbiqtl.models.markers.effects import Z_95, Validation, range_probabilities
 from hbiqtl.models.markers.evidence import STATUSES
 from hbiqtl.stages.select_models.results import MarkerFits
 from hbiqtl.store.markers import RANGES
-from hbiqtl.store.tables import RowWriter
+from hbiqtl.store.tables import Columns, RowWriter
 
-Piece = dict[str, Any]
-PIECE_ROWS = 2**17
+BLOCK_ROWS = 2**17
 
 
-def write_pieces(path: Path, schema: pa.Schema, pieces: Iterable[Piece]) -> None:
-    """The columns that a piece lacks are null."""
+def write_blocks(path: Path, schema: pa.Schema, blocks: Iterable[Columns]) -> None:
+    """The columns that a block lacks are null."""
     with RowWriter(path, schema) as writer:
-        for piece in pieces:
-            writer.add(dict.fromkeys(schema.names) | piece)
+        for block in blocks:
+            writer.add(dict.fromkeys(schema.names) | block)
 
 
-def cpgs(results: MarkerFits) -> Iterator[Piece]:
+def cpgs(results: MarkerFits) -> Iterator[Columns]:
     names = results.models.names
     for group, fit in results.fits.items():
-        for start in range(0, len(fit.status), PIECE_ROWS):
-            part = slice(start, start + PIECE_ROWS)
+        for start in range(0, len(fit.status), BLOCK_ROWS):
+            part = slice(start, start + BLOCK_ROWS)
             z, status = fit.probabilities[:, part], fit.status[part]
             yield {
                 "group": group,
@@ -40,7 +38,7 @@ def cpgs(results: MarkerFits) -> Iterator[Piece]:
             }
 
 
-def markers(results: MarkerFits) -> Iterator[Piece]:
+def markers(results: MarkerFits) -> Iterator[Columns]:
     manifest = results.sites.manifest
     annotations = manifest.annotations if manifest else {}
     for group, model, panel in results.panels():
@@ -58,7 +56,7 @@ def markers(results: MarkerFits) -> Iterator[Piece]:
         }
 
 
-def effects(results: MarkerFits, checks: dict[tuple[str, int], Validation]) -> Iterator[Piece]:
+def effects(results: MarkerFits, checks: dict[tuple[str, int], Validation]) -> Iterator[Columns]:
     for group, model, panel in results.panels():
         found, check = panel.effects, checks.get((group, model))
         delta, sd = found.delta.ravel(), found.sd.ravel()
@@ -76,7 +74,7 @@ def effects(results: MarkerFits, checks: dict[tuple[str, int], Validation]) -> I
         }
 
 
-def sex_effects(results: MarkerFits) -> Iterator[Piece]:
+def sex_effects(results: MarkerFits) -> Iterator[Columns]:
     autosomal, unplaced = results.sites.autosomal, results.sites.pos < 0
     for model, rows in results.common.items():
         repeated = np.repeat(rows, len(results.models.members[model]))
@@ -94,7 +92,7 @@ def sex_effects(results: MarkerFits) -> Iterator[Piece]:
             }
 
 
-def means(results: MarkerFits, by_group: dict[str, np.ndarray]) -> Iterator[Piece]:
+def means(results: MarkerFits, by_group: dict[str, np.ndarray]) -> Iterator[Columns]:
     """by_group: (markers, types) plain means."""
     ids, names = results.sites.ids.take(results.marker_rows), results.models.cell_types
     for group, values in by_group.items():
@@ -102,7 +100,7 @@ def means(results: MarkerFits, by_group: dict[str, np.ndarray]) -> Iterator[Piec
         yield {"group": group, "cpg_id": ids, **each}
 
 
-def _by_member(results: MarkerFits, model: int, rows: np.ndarray) -> Piece:
+def _by_member(results: MarkerFits, model: int, rows: np.ndarray) -> Columns:
     names = results.member_names(model)
     return {
         "model": results.models.names[model],
@@ -111,5 +109,5 @@ def _by_member(results: MarkerFits, model: int, rows: np.ndarray) -> Piece:
     }
 
 
-def _interval(name: str, centre: np.ndarray, sd: np.ndarray) -> Piece:
+def _interval(name: str, centre: np.ndarray, sd: np.ndarray) -> Columns:
     return {name: centre, "sd": sd, "lower": centre - Z_95 * sd, "upper": centre + Z_95 * sd}

@@ -3,8 +3,7 @@
 import itertools
 import os
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +20,6 @@ from hbiqtl.stages.simulate.segment import Drawn, Part, cohort_parts
 from hbiqtl.store.folder import Folder
 
 WORKER_BYTES = 400 * 2**20
-
-
-@dataclass(frozen=True)
-class SegmentTask:
-    settings: Simulate
-    segment: Segment
-    last_segments: Sequence[Segment]
-    """Of each chromosome, for the VCF headers."""
-    folder: Path
 
 
 def run(settings: Simulate) -> Result:
@@ -62,13 +52,13 @@ def _write(settings: Simulate, folder: Path) -> None:
     segments = lay_out(settings.variants, settings.cpgs, settings.variants_per_mb, people)
     last_segments = list({segment.chrom: segment for segment in segments}.values())
     pieces = folder.absolute() / "pieces"
-    tasks = [SegmentTask(settings, s, last_segments, pieces / str(s.number)) for s in segments]
+    work = partial(_write_segment, settings, last_segments, pieces)
     # Pieces are joined as soon as their turn comes, so the disk holds little twice.
     finished, turn = set(), 0
-    for number in run_tasks(_write_segment, tasks, settings, "Simulating", WORKER_BYTES):
+    for number in run_tasks(work, segments, settings, "Simulating", WORKER_BYTES):
         finished.add(number)
         while turn in finished:
-            _append(tasks[turn].folder, folder, is_last=turn == len(tasks) - 1)
+            _append(pieces / str(turn), folder, is_last=turn == len(segments) - 1)
             turn += 1
     pieces.rmdir()
     for name, content in sample_files(settings).items():
@@ -79,13 +69,14 @@ def _write(settings: Simulate, folder: Path) -> None:
         tabix_index(str(path), preset="vcf")
 
 
-def _write_segment(task: SegmentTask) -> int:
-    drawn = Drawn.of(task.settings, task.segment)
-    extras = extra_parts(drawn) if task.settings.extras else ()
-    task.folder.mkdir(parents=True, exist_ok=True)
-    for part in itertools.chain(cohort_parts(drawn, task.last_segments), extras):
-        _write_part(part, task.folder / part.name, is_first=task.segment.number == 0)
-    return task.segment.number
+def _write_segment(settings: Simulate, ends: list[Segment], pieces: Path, segment: Segment) -> int:
+    """ends: the last segment of each chromosome, for the VCF headers."""
+    drawn, folder = Drawn.of(settings, segment), pieces / str(segment.number)
+    folder.mkdir(parents=True, exist_ok=True)
+    extras = extra_parts(drawn) if settings.extras else ()
+    for part in itertools.chain(cohort_parts(drawn, ends), extras):
+        _write_part(part, folder / part.name, is_first=segment.number == 0)
+    return segment.number
 
 
 def _write_part(part: Part, path: Path, is_first: bool) -> None:

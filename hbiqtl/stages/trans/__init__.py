@@ -9,10 +9,10 @@ from hbiqtl.scan.mapping import Work, map_stage
 from hbiqtl.scan.plan import DOSAGE_BYTES, WORKER_BASE_BYTES
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Trans
-from hbiqtl.stages.trans.chunk import Job, scan_chunk
+from hbiqtl.stages.trans.chunk import TransJob, scan_chunk
 from hbiqtl.stages.trans.cpgs import StoredCpgs, choose_cpgs
 from hbiqtl.stages.trans.finish import write_tables
-from hbiqtl.stages.trans.variants import Plan
+from hbiqtl.stages.trans.variants import TransPlan
 from hbiqtl.store.chunks import ChunkedTables
 from hbiqtl.store.folder import Draft
 from hbiqtl.store.trans import hotspots, trans
@@ -24,14 +24,14 @@ def run(settings: Trans) -> Result:
     run = OpenRun.of(settings.run, settings)
     run.folder.require("call")
     cpgs = choose_cpgs(run, settings)
-    plan, n_cpgs = Plan.of(run, settings), int(cpgs["chosen"].to_numpy().sum())
+    plan, n_cpgs = TransPlan.of(run, settings), int(cpgs["chosen"].to_numpy().sum())
     threshold = LEVEL / (n_cpgs * plan.n_tests)
 
-    def prepare(tables: ChunkedTables) -> Job:
+    def prepare(tables: ChunkedTables) -> TransJob:
         folder = run.cache.entry(
             "trans", tables.id, lambda folder: StoredCpgs.write(folder, run, cpgs, settings)
         )
-        return Job(run, settings, plan.folder, folder, EffectModel.load(run.folder), threshold)
+        return TransJob(run, settings, plan.folder, folder, EffectModel.load(run.folder), threshold)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
         sizes = {"cpgs": n_cpgs, "variants": plan.bounds[-1], "n_tests": plan.n_tests}

@@ -28,12 +28,12 @@ from hbiqtl.scan.pairs import neg_log10
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Trans
 from hbiqtl.stages.trans.cpgs import Adjusted, StoredCpgs, ancestry, batches, trans_design
-from hbiqtl.stages.trans.variants import Plan, read_chunk
+from hbiqtl.stages.trans.variants import TransPlan, read_chunk
 from hbiqtl.store.chunks import Writers
 
 
 @dataclass(frozen=True)
-class Job:
+class TransJob:
     run: OpenRun
     settings: Trans
     plan: Path
@@ -47,8 +47,8 @@ class Job:
         return max(self.settings.keep, self.threshold)
 
 
-def scan_chunk(job: Job, chunk: int, writers: Writers) -> Counter[str]:
-    plan, counts = Plan(job.plan), Counter(pairs=0, kept=0, significant=0)
+def scan_chunk(job: TransJob, chunk: int, writers: Writers) -> Counter[str]:
+    plan, counts = TransPlan(job.plan), Counter(pairs=0, kept=0, significant=0)
     variants, dosages = read_chunk(job.run, plan.variants[slice(*plan.bounds[chunk : chunk + 2])])
     if not len(variants):
         return counts
@@ -75,7 +75,7 @@ def scan_chunk(job: Job, chunk: int, writers: Writers) -> Counter[str]:
 
 
 def _by_batch(
-    job: Job, cpg: np.ndarray, variant: np.ndarray
+    job: TransJob, cpg: np.ndarray, variant: np.ndarray
 ) -> Iterator[tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]]:
     """A few of the CpGs that have pairs, and their pairs, with the CpGs counted from 0."""
     distinct, number = np.unique(cpg, return_inverse=True)
@@ -85,7 +85,7 @@ def _by_batch(
 
 
 def _test(
-    job: Job,
+    job: TransJob,
     cpgs: pa.Table,
     adjusted: Adjusted,
     variants: Variants,
@@ -106,14 +106,10 @@ def _test(
     beta, se = bulk_effects(design, responses, dosages, tests, fit)
     levels = type_levels(design.proportions, mixing, mean_beta)[cpg]
     evidence = Evidence(fit.beta, fit.covariance, dosages.sd[variant], mean_beta[cpg], levels)
-    signs, strength = (
-        _composition(job, adjusted, dosages, cpg, variant),
-        neg_log10(tests.log_p_bulk),
-    )
-    pooled, significant = (
-        (cpg, variant, beta, strength, signs["composition_suspect"]),
-        p <= job.threshold,
-    )
+    signs = _composition(job, adjusted, dosages, cpg, variant)
+    strength = neg_log10(tests.log_p_bulk)
+    pooled = (cpg, variant, beta, strength, signs["composition_suspect"])
+    significant = p <= job.threshold
     pools.add(responses.residuals[:, 1], *(values[significant] for values in pooled))
     cpgs = cpgs.take(cpg)
     chrom = pa.array([dataset.contigs.get(key) for key in cpgs["contig"].to_pylist()], pa.string())
@@ -135,7 +131,7 @@ def _test(
 
 
 def _hotspots(
-    job: Job, variants: Variants, dosages: Dosages, pools: Pools, variant: np.ndarray
+    job: TransJob, variants: Variants, dosages: Dosages, pools: Pools, variant: np.ndarray
 ) -> dict[str, Any]:
     fit, cpgs = pools.fit(trans_design(job.run.dataset), dosages, variant), pools.cpgs[variant]
     # An average of CpGs with either sign has no level of methylation.
@@ -154,7 +150,7 @@ def _hotspots(
 
 
 def _composition(
-    job: Job, adjusted: Adjusted, dosages: Dosages, cpg: np.ndarray, variant: np.ndarray
+    job: TransJob, adjusted: Adjusted, dosages: Dosages, cpg: np.ndarray, variant: np.ndarray
 ) -> dict[str, np.ndarray]:
     dataset = job.run.dataset
     design, covariates = trans_design(dataset), np.hstack([dataset.covariates, ancestry(dataset)])

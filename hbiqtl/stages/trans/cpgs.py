@@ -103,8 +103,8 @@ class StoredCpgs:
     def write(folder: Path, run: OpenRun, cpgs: pa.Table, settings: Trans) -> None:
         write_arrow(folder / "all.arrow", cpgs)
         size = max(PART_VALUES // len(run.dataset.samples), 1)
-        tasks = [(run, folder, start, start + size) for start in range(0, len(cpgs), size)]
-        scores = dict(run_tasks(_write_part, tasks, settings, "CpGs", WORKER_BASE_BYTES))
+        work, starts = functools.partial(_write_part, run, folder, size), range(0, len(cpgs), size)
+        scores = dict(run_tasks(work, starts, settings, "CpGs", WORKER_BASE_BYTES))
         np.save(folder / "scores.npy", sum(scores[start] for start in sorted(scores)))
 
     @property
@@ -120,10 +120,9 @@ class StoredCpgs:
             yield read_arrow(path), Rounded(*arrays), values
 
 
-def _write_part(task: tuple[OpenRun, Path, int, int]) -> tuple[int, np.ndarray]:
+def _write_part(run: OpenRun, folder: Path, size: int, start: int) -> tuple[int, np.ndarray]:
     """Returns its part of the composition scores."""
-    run, folder, start, stop = task
-    cpgs, design = read_arrow(folder / "all.arrow")[start:stop], trans_design(run.dataset)
+    cpgs, design = read_arrow(folder / "all.arrow")[start : start + size], trans_design(run.dataset)
     values = _without_cis(run, cpgs)
     rows, kept = np.empty_like(values), cpgs["chosen"].to_numpy()
     scores = np.zeros((design.n_types, design.n_samples))

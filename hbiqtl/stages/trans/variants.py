@@ -2,6 +2,7 @@
 
 import logging
 import math
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -31,7 +32,7 @@ MAX_CHUNK_VARIANTS = 2**14
 GENOME_WIDE_Z = 7.6
 
 
-class Plan:
+class TransPlan:
     """An entry of the cache. Chunk c has the rows bounds[c]:bounds[c + 1], all of one contig."""
 
     def __init__(self, folder: Path) -> None:
@@ -43,7 +44,7 @@ class Plan:
         self.costs: list[int] = np.diff(self.bounds).tolist()
 
     @classmethod
-    def of(cls, run: OpenRun, settings: Trans) -> "Plan":
+    def of(cls, run: OpenRun, settings: Trans) -> "TransPlan":
         wanted, path = list(settings.variant), settings.variant_list
         if path and not (wanted := wanted + read_ids(path)):
             raise InputError(f"{path}: lists no variant.")
@@ -53,9 +54,9 @@ class Plan:
             variants = _named(run, variants, wanted) if wanted else variants
             bounds = _bounds(variants, len(run.dataset.samples))
             write_arrow(folder / "variants.arrow", variants)
-            tasks = [(run, folder, *rows) for rows in pairwise(bounds)]
+            work, tasks = partial(_count, run, folder), [slice(*own) for own in pairwise(bounds)]
             memory = WORKER_BASE_BYTES + DOSAGE_BYTES
-            if not (n_tests := sum(run_tasks(_count, tasks, settings, "LD", memory))):
+            if not (n_tests := sum(run_tasks(work, tasks, settings, "LD", memory))):
                 raise InputError(f"{settings.run}: no variant is left to test.")
             write_json(folder / "plan.json", {"bounds": bounds, "n_tests": n_tests})
 
@@ -68,9 +69,8 @@ def read_chunk(run: OpenRun, rows: pa.Table) -> tuple[Variants, Dosages]:
     return testable(trans_design(run.dataset), variants)[:2]
 
 
-def _count(task: tuple[OpenRun, Path, int, int]) -> float:
-    run, folder, start, stop = task
-    variants, dosages = read_chunk(run, read_arrow(folder / "variants.arrow")[start:stop])
+def _count(run: OpenRun, folder: Path, rows: slice) -> float:
+    variants, dosages = read_chunk(run, read_arrow(folder / "variants.arrow")[rows])
     return float(count_tests(dosages, np.array([0]), np.array([len(variants)]), GENOME_WIDE_Z)[0])
 
 

@@ -71,13 +71,40 @@ def test_dense_holds_every_pair_and_agrees_with_the_scan(study, dense):
 
 
 def test_dense_in_many_parts_is_one_indexed_file(study, dense, tmp_path, monkeypatch):
-    monkeypatch.setattr(export_pairs, "TASK_PAIRS", 700)
+    monkeypatch.setattr(export_pairs, "CHUNK_PAIRS", 700)
     found = export(study.run, tmp_path / "d.gz", "--format=dense", "--region=chr1")
     pd.testing.assert_frame_equal(found, dense[dense.chrom == "chr1"], rtol=1e-7)
     low, high = found.pos.quantile([0.3, 0.6], interpolation="nearest")
     lines = list(pysam.TabixFile(str(tmp_path / "d.gz")).fetch(region=f"chr1:{low}-{high}"))
     assert len(lines) == found.pos.between(low, high).sum()
     assert sorted(path.name for path in tmp_path.iterdir())[1:] == ["d.gz", "d.gz.tbi"]
+
+
+@pytest.mark.parametrize("layout", ["dense", "smr", "hbi"])
+def test_a_stopped_export_resumes_only_with_the_same_settings(study, tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(export_pairs, "CHUNK_PAIRS", 2000)
+    write_chunk, written, stops = export_pairs._write_chunk, [], []
+
+    def until_stopped(job, chunk, writers):
+        if chunk in stops:
+            raise KeyboardInterrupt
+        written.append(chunk)
+        return write_chunk(job, chunk, writers)
+
+    def attempt(name, region, stop=None):
+        written[:], stops[:] = [], [stop]
+        options = [f"--format={layout}", f"--region={region}", "--jobs=1", "--out", tmp_path / name]
+        (refusal if stop else hbiqtl)("export", study.run, *options)
+        return list(written)
+
+    monkeypatch.setattr(export_pairs, "_write_chunk", until_stopped)
+    chunks = attempt("whole.gz", 1)
+    assert len(chunks) > 3
+    for name, first_region, left in (("same.gz", 1, chunks[2:]), ("other.gz", 2, chunks)):
+        assert attempt(name, first_region, stop=2) == [0, 1] and not (tmp_path / name).exists()
+        assert attempt(name, 1) == left
+        assert (tmp_path / name).read_bytes() == (tmp_path / "whole.gz").read_bytes()
+    assert not [path for path in tmp_path.iterdir() if path.is_dir()]
 
 
 def test_tabix_shows_the_header_of_a_dense_export(study, dense):
