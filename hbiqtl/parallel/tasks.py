@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import multiprocessing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -29,7 +29,7 @@ def run_tasks(
     resources: Resources,
     label: str,
     worker_bytes: int = 0,
-) -> Iterator[Output]:
+) -> Generator[Output, None, None]:
     """Yield `work(task)` for each task, in the order that they finish, showing progress.
 
     `work` is a module-level function that is safe to repeat; tasks are small and carry paths.

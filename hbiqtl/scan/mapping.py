@@ -1,10 +1,10 @@
 """The one map over chunks. It resumes from receipts, and shares the chunks among shards."""
 
-import contextlib
 import logging
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from hbiqtl.result import Result
 from hbiqtl.scan.plan import WORKER_BASE_BYTES, assign_shards
 from hbiqtl.settings.common import Resources, Sharded
 from hbiqtl.store.atomic import write_json, writing_to
-from hbiqtl.store.chunks import ChunkedTables, Schemas, Writers
+from hbiqtl.store.chunks import ChunkedTables, Join, Schemas, Writers
 from hbiqtl.store.folder import Draft, Folder
 from hbiqtl.store.origins import origin_of
 
@@ -36,36 +36,46 @@ class Work:
     costs: Sequence[float]
     """One for each chunk. Every shard must arrive at the same."""
     worker_bytes: int = WORKER_BASE_BYTES
+    joins: Sequence[Join] = ()
 
 
 def map_chunks(work: Work, tables: ChunkedTables, settings: Sharded) -> None:
     """Write those of this shard's chunks that are not done."""
+    for _ in _as_done(work, tables, settings):
+        pass
+
+
+def _as_done(work: Work, tables: ChunkedTables, settings: Sharded) -> Generator[int, None, None]:
+    """This shard's chunks in order, each as soon as it is done."""
     shard, n_shards = settings.shard_numbers()
     own = [chunk for chunk, one in enumerate(assign_shards(work.costs, n_shards)) if one == shard]
-    waiting = [chunk for chunk in own if tables.counts(chunk) is None]
-    if len(waiting) < len(own):
-        log.info(
-            "%s: %d of %d chunks are already done", work.label, len(own) - len(waiting), len(own)
-        )
-    # Dearest first, so that no worker is left with a long chunk at the end.
-    waiting.sort(key=lambda chunk: -work.costs[chunk])
-    shared = work.prepare(tables) if waiting else None
-    job = uuid.uuid4().hex
+    done = {chunk for chunk in own if tables.counts(chunk) is not None}
+    if done:
+        log.info("%s: %d of %d chunks are already done", work.label, len(done), len(own))
+    waiting = [chunk for chunk in own if chunk not in done]
+    if not work.joins:  # Dearest first, so that no worker is left with a long chunk at the end.
+        waiting.sort(key=lambda chunk: -work.costs[chunk])
+    shared, job = work.prepare(tables) if waiting else None, uuid.uuid4().hex
     write = partial(_write_chunk, partial(work.function, shared), work.schemas, tables, job)
     try:
-        for _ in run_tasks(write, waiting, settings, work.label, work.worker_bytes):
-            pass
+        with closing(run_tasks(write, waiting, settings, work.label, work.worker_bytes)) as ended:
+            for chunk in own:
+                while chunk not in done:
+                    done.add(next(ended))
+                yield chunk
+            done.update(ended)
     except BaseException:
-        with contextlib.suppress(OSError):  # Let the first error be the one that is shown.
+        with suppress(OSError):  # Let the first error be the one that is shown.
             tables.tidy(work.schemas, job)
         raise
 
 
 def _write_chunk(
     function: Callable[..., Any], schemas: Schemas, tables: ChunkedTables, job: str, chunk: int
-) -> None:
+) -> int:
     with tables.writing(chunk, schemas, job) as (writers, counts):
         counts.update(function(chunk, writers))
+    return chunk
 
 
 def shard_result(tables: ChunkedTables, settings: Sharded) -> Result | None:
@@ -88,9 +98,9 @@ def map_stage(
     summary: Callable[[dict[str, Any]], str],
     **options: Any,
 ) -> Result:
-    """A stage whose chunks wait in a hidden folder until `finish` makes its files of them.
+    """A stage whose chunks wait in a hidden folder until they are joined.
 
-    The last shard to end calls `finish`. summary: of the stage's notes.
+    The last shard to end joins them, and `finish` adds the other files. summary: of the notes.
     options: for `Folder.stage`.
     """
     sources = {name: folder.require(name)["id"] for name in after}
@@ -109,13 +119,20 @@ def map_stage(
         late = settings.shard is not None and is_finished()
         if not late:
             write_json(record, {"id": identity})
-    if not late:
-        _map_or_discard(work, tables, settings)
+    # One core joins the chunks, so a job that has them all does it while its workers go on.
+    joins_meanwhile = bool(work.joins) and settings.shard is None
+    if not late and not joins_meanwhile:
+        with _discarded_if_refused(tables, settings):
+            map_chunks(work, tables, settings)
     with folder.turn(stage):
         if not is_finished():
-            if waiting := shard_result(tables, settings):
+            if not joins_meanwhile and (waiting := shard_result(tables, settings)):
                 return waiting
             with folder.stage(stage, settings, after, known=inputs, **options) as draft:
+                every = (chunk for chunk in range(tables.n_chunks))
+                chunks = _as_done(work, tables, settings) if joins_meanwhile else every
+                with _discarded_if_refused(tables, settings), closing(chunks):
+                    tables.join(work.joins, work.schemas, draft, chunks)
                 finish(tables, draft)
             with folder.lock():
                 tables.discard()
@@ -127,15 +144,17 @@ def map_stage(
     return Result(summary(notes), folder.path, notes)
 
 
-@contextlib.contextmanager
+@contextmanager
 def map_file(work: Work, out: Path, identity: str, resources: Resources) -> Iterator[ChunkedTables]:
     """Chunks that wait in a hidden folder beside `out`, until the caller has made that of them."""
     folder = Folder(out.absolute().with_name(f".{out.name[-200:]}.hbiqtl.chunks"))
     tables = ChunkedTables(folder, folder.path / "work.json", identity, len(work.costs))
+    alone = Sharded.from_json(resources.to_json())
     with writing_to(out, folder.path), folder.turn("export"):
         try:
             write_json(tables.record, {"id": identity})
-            _map_or_discard(work, tables, Sharded.from_json(resources.to_json()))
+            with _discarded_if_refused(tables, alone):
+                map_chunks(work, tables, alone)
             yield tables
         except OSError:  # The disk may be full of them.
             tables.discard()
@@ -143,11 +162,12 @@ def map_file(work: Work, out: Path, identity: str, resources: Resources) -> Iter
         tables.discard()
 
 
-def _map_or_discard(work: Work, tables: ChunkedTables, settings: Sharded) -> None:
+@contextmanager
+def _discarded_if_refused(tables: ChunkedTables, settings: Sharded) -> Iterator[None]:
+    """What was prepared from a bad input is of no use to the command that mends it."""
     try:
-        map_chunks(work, tables, settings)
+        yield
     except InputError:
-        # What was prepared from a bad input is of no use to the command that mends it.
         has_none = tables.record.exists() and len(tables.missing()) == tables.n_chunks
         if has_none and not settings.shard:
             tables.discard()

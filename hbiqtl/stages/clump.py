@@ -12,12 +12,13 @@ from hbiqtl.scan.chunk_rows import ChunkRows, RowGroups, find_row_groups
 from hbiqtl.scan.mapping import Work, map_stage
 from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Clump
-from hbiqtl.store.chunks import ChunkedTables, Writers
+from hbiqtl.store.chunks import ChunkedTables, Join, Writers
 from hbiqtl.store.downstream import CLUMP_MEMBERS, CLUMPS
 from hbiqtl.store.folder import Draft
 from hbiqtl.store.tables import columns_of
 
 _SCHEMAS = {"clumps": CLUMPS, "clump_members": CLUMP_MEMBERS}
+_JOINS = [Join(name, number="clump_id", counted="clumps") for name in _SCHEMAS]
 _UNITS = ("cpgs", "pairs", "clumps")
 _WARNING = "Clumps are not independent signals: one variant can make several. See `finemap`."
 
@@ -27,8 +28,6 @@ def run(settings: Clump) -> Result:
     calls = CalledPairs(run.folder, settings.calls)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
-        for name in _SCHEMAS:
-            tables.join(name, draft, {"clump_id": "clumps"})
         totals = tables.totals()
         for unit in _UNITS:
             draft.notes[unit] = {n: totals.get(unit, {}).get(n, 0) for n in calls.categories}
@@ -41,7 +40,7 @@ def run(settings: Clump) -> Result:
     def prepare(_: ChunkedTables) -> tuple[OpenRun, RowGroups, Clump]:
         return run, find_row_groups(run, calls.tables), settings
 
-    work = Work("Clump", _clump_chunk, prepare, _SCHEMAS, run.costs, run.worker_bytes)
+    work = Work("Clump", _clump_chunk, prepare, _SCHEMAS, run.costs, run.worker_bytes, _JOINS)
     return map_stage(work, run.folder, "clump", settings, ["call"], finish, summary)
 
 

@@ -4,10 +4,10 @@ import contextlib
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +20,16 @@ from hbiqtl.store.tables import RowWriter, columns_of, read_arrow
 
 Schemas = dict[str, pa.Schema]
 Writers = dict[str, RowWriter]
+
+
+class Join(NamedTuple):
+    """A table whose chunks, end to end, are a file of the results."""
+
+    table: str
+    group_rows: int = RowWriter.ROW_GROUP
+    number: str = ""
+    counted: str = ""
+    """The column `number` counts this table's rows, from 0 in each chunk."""
 
 
 def chunk_path(folder: Path, table: str, chunk: int) -> Path:
@@ -135,25 +145,25 @@ class ChunkedTables:
             yield read_arrow(self.path(table, chunk))
 
     def join(
-        self,
-        table: str,
-        draft: Draft,
-        numbers: Mapping[str, str] | None = None,
-        group_rows: int = RowWriter.ROW_GROUP,
-    ) -> int:
-        """Write a table's chunks end to end as one file of the draft, and return its rows.
-
-        numbers: columns that count a table's rows from 0 in each chunk, and that table.
-        """
-        schema, before = read_arrow(self.path(table, 0)).schema, Counter[str]()
-        with RowWriter(draft.path(f"{table}.parquet"), schema, group_rows) as writer:
-            for chunk, rows in enumerate(self.rows(table)):
-                columns = columns_of(rows)
-                for name, counted in (numbers or {}).items():
-                    columns[name] = pc.add(rows[name], before[name])
-                    before[name] += len(read_arrow(self.path(counted, chunk)))
-                writer.add(columns)
-        return writer.rows
+        self, joins: Sequence[Join], schemas: Schemas, draft: Draft, chunks: Iterable[int]
+    ) -> None:
+        """Write tables' chunks end to end, as files of the draft. chunks: all, in order."""
+        before = Counter[str]()
+        with contextlib.ExitStack() as stack:
+            writers = {
+                name: stack.enter_context(
+                    RowWriter(draft.path(f"{name}.parquet"), schemas[name], group_rows)
+                )
+                for name, group_rows, *_ in joins
+            }
+            for chunk in chunks:
+                tables = {name: read_arrow(self.path(name, chunk)) for name in writers}
+                for one in joins:
+                    columns = columns_of(tables[one.table])
+                    if one.number:
+                        columns[one.number] = pc.add(columns[one.number], before[one.counted])
+                    writers[one.table].add(columns)
+                before.update({name: len(rows) for name, rows in tables.items()})
 
     def _publish(self, chunk: int, paths: dict[str, Path], counts: Counter[str]) -> None:
         self.require_unreplaced()

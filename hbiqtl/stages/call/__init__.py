@@ -18,7 +18,7 @@ from hbiqtl.scan.mapping import Work, map_stage
 from hbiqtl.settings.scan import Call
 from hbiqtl.stages.call.chunk import Rules, call_chunk, table_schemas
 from hbiqtl.stages.call.discovery import Discovery, discover, type_profiles, write_cpgs
-from hbiqtl.store.chunks import ChunkedTables
+from hbiqtl.store.chunks import ChunkedTables, Join
 from hbiqtl.store.folder import Draft
 from hbiqtl.store.run import RunFolder
 
@@ -48,7 +48,8 @@ def run(settings: Call) -> Result:
         rules = Rules(found.pair_level, found.bulk_level, published_p, learned(tables))
         return folder.path.absolute(), rules
 
-    work = Work("Call", call_chunk, prepare, table_schemas(types), folder.scan["chunk_costs"])
+    schemas, costs = table_schemas(types), folder.scan["chunk_costs"]
+    work = Work("Call", call_chunk, prepare, schemas, costs, joins=list(map(Join, schemas)))
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
         write_cpgs(folder, found, draft.path("cpgs.parquet"))
@@ -63,7 +64,6 @@ def run(settings: Call) -> Result:
             "lineage": lineage.to_newick(),
             "lineage_source": source,
             "sorted_cells": model.platform.describe() if model.platform else None,
-            "rows": {name: tables.join(name, draft) for name in work.schemas},
             "reliability": _reliability(model),
             "verdicts": {},
             "confined_to": {},

@@ -59,6 +59,7 @@ def call_chunk(shared: tuple[Path, Rules], chunk: int, writers: Writers) -> Coun
             cpgs.setdefault((rule, name), set()).update(cpg_ids.unique().to_pylist())
         counts.update(_verdicts(meqtls))
     counts.update({f"{rule}_cpgs.{name}": len(ids) for (rule, name), ids in cpgs.items()})
+    counts.update({f"rows.{name}": writer.rows for name, writer in writers.items()})
     return counts
 
 

@@ -16,18 +16,23 @@ from hbiqtl.scan.run import OpenRun
 from hbiqtl.settings.downstream import Finemap
 from hbiqtl.stages.finemap.chunk import FinemapJob, finemap_chunk
 from hbiqtl.store import signals as schemas
-from hbiqtl.store.chunks import ChunkedTables
+from hbiqtl.store.chunks import ChunkedTables, Join
 from hbiqtl.store.folder import Draft
 from hbiqtl.store.tables import RowWriter, read_parquet, write_arrow
 
 _CPG_COLUMNS = ["significant", "gene", "q_value"]
+_JOINS = [
+    *(Join(name, schemas.GROUP_ROWS) for name in ("signals", "signal_nodes", "signal_ld")),
+    Join("credible_sets", schemas.SET_GROUP_ROWS),
+    Join("signal_variants", number="row", counted="signals"),
+]
 
 
 def run(settings: Finemap) -> Result:
     run = OpenRun.of(settings.run, settings)
     require_complete(run.folder)
     model = EffectModel.load(run.folder)
-    tables_schemas = {
+    by_table = {
         "signals": schemas.signals(model.cell_types),
         "credible_sets": schemas.CREDIBLE_SETS,
         "signal_nodes": schemas.signal_nodes(model.nodes),
@@ -44,10 +49,6 @@ def run(settings: Finemap) -> Result:
         return FinemapJob(run, cpgs, model, called["pair_level"], settings.max_signals)
 
     def finish(tables: ChunkedTables, draft: Draft) -> None:
-        for name in ("signals", "signal_nodes", "signal_ld"):
-            tables.join(name, draft, group_rows=schemas.GROUP_ROWS)
-        tables.join("credible_sets", draft, group_rows=schemas.SET_GROUP_ROWS)
-        tables.join("signal_variants", draft, {"row": "signals"})
         signals = pa.concat_tables(
             rows.select(["cpg_id", "credible_size", "verdict", "under_probe"])
             for rows in tables.rows("signals")
@@ -63,7 +64,7 @@ def run(settings: Finemap) -> Result:
             "under_probe": _count_under_probe(signals),
         }
 
-    work = Work("Finemap", finemap_chunk, prepare, tables_schemas, run.costs, run.worker_bytes)
+    work = Work("Finemap", finemap_chunk, prepare, by_table, run.costs, run.worker_bytes, _JOINS)
     return map_stage(work, run.folder, "finemap", settings, ["call"], finish, _summary)
 
 
