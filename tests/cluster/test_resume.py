@@ -1,5 +1,6 @@
 """What `fit` does with a folder that already holds something."""
 
+import errno
 import shutil
 
 import pandas as pd
@@ -184,3 +185,21 @@ def test_a_killed_call_resumes_without_repeating_a_chunk(cohort, tmp_path, monke
         called.clear()
         cohort.assert_same_tables(state)
         assert finished or len(called) == RunFolder(state).n_chunks - done
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_join_that_fails_stops_the_workers_and_keeps_their_chunks(
+    cohort, tmp_path, monkeypatch, jobs
+):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = tmp_path / "run"
+    hbiqtl(*cohort.fit(run, "--jobs", 1))
+    with monkeypatch.context() as patch:
+        patch.setattr("hbiqtl.store.chunks.columns_of", full_disk)
+        assert f"{run}: No space left" in refusal("call", run, "--jobs", jobs)
+    done = len(list(run.glob("stages/.call.chunks*/chunks/part-*.json")))
+    assert done == 1 if jobs == 1 else done >= 1
+    assert not list(run.rglob(".partial-*")) and not RunFolder(run).record("call")
+    cohort.assert_same_tables(run)
