@@ -16,6 +16,7 @@ from hbiqtl.result import Result
 from hbiqtl.scan.plan import WORKER_BASE_BYTES, assign_shards
 from hbiqtl.settings.common import Resources, Sharded
 from hbiqtl.store.atomic import write_json, writing_to
+from hbiqtl.store.cache import Cache
 from hbiqtl.store.chunks import ChunkedTables, Join, Schemas, Writers
 from hbiqtl.store.folder import Draft, Folder
 from hbiqtl.store.origins import origin_of
@@ -145,12 +146,16 @@ def map_stage(
 
 
 @contextmanager
-def map_file(work: Work, out: Path, identity: str, resources: Resources) -> Iterator[ChunkedTables]:
+def map_file(
+    work: Work, out: Path, identity: str, cache: Cache, resources: Resources
+) -> Iterator[ChunkedTables]:
     """Chunks that wait in a hidden folder beside `out`, until the caller has made that of them."""
-    folder = Folder(out.absolute().with_name(f".{out.name[-200:]}.hbiqtl.chunks"))
-    tables = ChunkedTables(folder, folder.path / "work.json", identity, len(work.costs))
+    hidden = out.absolute().with_name(f".{out.name[-200:]}.hbiqtl.chunks")
+    # The locks are in the cache, since the file may go to a disk that has none.
+    folder = Folder(cache.place("file", str(hidden)))
+    tables = ChunkedTables(folder, hidden / "work.json", identity, len(work.costs))
     alone = Sharded.from_json(resources.to_json())
-    with writing_to(out, folder.path), folder.turn("export"):
+    with folder.turn("write"), writing_to(out, hidden), writing_to(out, folder.path):
         try:
             write_json(tables.record, {"id": identity})
             with _discarded_if_refused(tables, alone):

@@ -70,7 +70,10 @@ class SelectModels(Overwriting, FirstBase, _Threaded):
         (), reads=True, help="Beta values of independent sorted cells. Repeats."
     )
     validation_samples: Path | None = setting(
-        None, reads=True, needs="validation", help="Their sheet. Default: --samples."
+        None,
+        reads=True,
+        needs="validation",
+        help="The validation samples' sheet. Default: --samples.",
     )
     manifest: Path | None = setting(
         None, reads=True, help="An array manifest, or a table of CpG positions, genes and features."

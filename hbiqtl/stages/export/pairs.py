@@ -49,19 +49,18 @@ def write_pairs(run: OpenRun, settings: Export, rows: np.ndarray, path: Path) ->
     chunks, out = list(_plan(run, rows, by_variant=settings.format == "dense")), settings.out
     repeats = smr_repeats(run.variants.table["variant_id"]) if settings.format == "smr" else None
 
-    def write_plan(folder: Path) -> None:
-        cpgs = run.dataset.planned.take(rows)
-        genes = annotations_of(run.folder, cpgs["cpg_id"]) if settings.format == "smr" else cpgs
-        write_arrow(folder / "cpgs.arrow", pa.table(columns_of(cpgs) | columns_of(genes)))
-        np.save(folder / "chunks.npy", chunks)
-
     def prepare(tables: ChunkedTables) -> ExportJob:
-        return ExportJob(run, settings, tables.cache.entry("plan", tables.id, write_plan), repeats)
+        plan, cpgs = tables.record.parent, columns_of(run.dataset.planned.take(rows))
+        if settings.format == "smr":
+            cpgs |= columns_of(annotations_of(run.folder, cpgs["cpg_id"]))
+        write_arrow(plan / "cpgs.arrow", pa.table(cpgs))
+        np.save(plan / "chunks.npy", chunks)
+        return ExportJob(run, settings, plan, repeats)
 
     work = Work("Export", _write_chunk, prepare, _SCHEMAS, [1] * len(chunks), run.worker_bytes)
-    identity = origin_of(settings, {"fit": run.folder.scan["id"]})["id"]
+    identity = digest_of([origin_of(settings, {"fit": run.folder.scan["id"]})["id"], rows.tolist()])
     with (
-        map_file(work, out, digest_of([identity, rows.tolist()]), settings) as tables,
+        map_file(work, out, identity, run.cache, settings) as tables,
         path.open("wb") as file,
     ):
         count = tables.totals().get("rows", 0)

@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import io
 import re
 import shutil
@@ -105,6 +107,17 @@ def test_a_stopped_export_resumes_only_with_the_same_settings(study, tmp_path, m
         assert attempt(name, 1) == left
         assert (tmp_path / name).read_bytes() == (tmp_path / "whole.gz").read_bytes()
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+
+
+def test_an_export_needs_no_locks_where_it_is_written(study, dense, tmp_path, monkeypatch):
+    def flock_elsewhere(file, operation, flock=fcntl.flock):
+        if Path(file.name).is_relative_to(tmp_path):
+            raise OSError(errno.ENOLCK, "No locks available")
+        flock(file, operation)
+
+    monkeypatch.setattr(fcntl, "flock", flock_elsewhere)
+    found = export(study.run, tmp_path / "d.gz", "--format=dense", "--region=chr1")
+    pd.testing.assert_frame_equal(found, dense[dense.chrom == "chr1"])
 
 
 def test_tabix_shows_the_header_of_a_dense_export(study, dense):
