@@ -130,10 +130,12 @@ def map_stage(
             if not joins_meanwhile and (waiting := shard_result(tables, settings)):
                 return waiting
             with folder.stage(stage, settings, after, known=inputs, **options) as draft:
-                every = (chunk for chunk in range(tables.n_chunks))
-                chunks = _as_done(work, tables, settings) if joins_meanwhile else every
-                with _discarded_if_refused(tables, settings), closing(chunks):
-                    tables.join(work.joins, work.schemas, draft, chunks)
+                if joins_meanwhile:
+                    chunks = _as_done(work, tables, settings)
+                    with _discarded_if_refused(tables, settings), closing(chunks):
+                        tables.join(work.joins, work.schemas, draft, chunks)
+                elif work.joins:
+                    tables.join(work.joins, work.schemas, draft, range(tables.n_chunks))
                 finish(tables, draft)
             with folder.lock():
                 tables.discard()

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import matplotlib as mpl
@@ -148,10 +149,12 @@ def thinned(x: np.ndarray, y: np.ndarray, columns: int, rows: int) -> np.ndarray
 def name_peaks(axes: Axes, x: np.ndarray, y: np.ndarray, names: Iterable[str]) -> None:
     """The strongest come first, and are named only where no stronger lies near."""
     share = (x - axes.get_xlim()[0]) / np.ptp(axes.get_xlim())
-    for i, name in enumerate(names):
-        if len(axes.texts) < NAMED_PEAKS and (np.abs(share[:i] - share[i]) > 0.13).all():
-            side = "left" if share[i] < 0.05 else "right" if share[i] > 0.95 else "center"
-            axes.annotate(name, (x[i], y[i]), (0, 4), textcoords="offset points", ha=side, size=8)
+    clear = (
+        (i, name) for i, name in enumerate(names) if (np.abs(share[:i] - share[i]) > 0.13).all()
+    )
+    for i, name in islice(clear, NAMED_PEAKS):
+        side = "left" if share[i] < 0.05 else "right" if share[i] > 0.95 else "center"
+        axes.annotate(name, (x[i], y[i]), (0, 4), textcoords="offset points", ha=side, size=8)
 
 
 def key(label: str, colour: str = SLATE, marker: str = "o", **more: Any) -> Line2D:

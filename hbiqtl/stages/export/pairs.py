@@ -111,7 +111,7 @@ def _runs(pairs: np.ndarray) -> Iterator[tuple[int, int]]:
 
 
 def _write_chunk(job: ExportJob, chunk: int, writers: Writers) -> dict[str, int]:
-    start, stop, *span = np.load(job.plan / "chunks.npy")[chunk].tolist()
+    start, stop, *span = np.load(job.plan / "chunks.npy", mmap_mode="r")[chunk].tolist()
     tables, count = _tables(job, read_arrow(job.plan / "cpgs.arrow")[start:stop], span), 0
     for table in [pa.concat_tables(tables).sort_by("pos")] if span else tables:
         for first in range(0, len(table), 50_000):

@@ -124,7 +124,7 @@ def _test(
         "beta_bulk": beta,
         "se_bulk": se,
         "significant": significant,
-        "is_lead": pa.nulls(len(cpg)),
+        "is_lead": None,
         **signs,
         **job.model.attribute(evidence).columns,
     }
